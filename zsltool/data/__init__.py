@@ -1,0 +1,1 @@
+"""Data sets: one record, and the readers that fill it."""
