@@ -1,0 +1,1 @@
+"""Tables, figures and the HTML report, from plain arrays. Only the modules that draw load matplotlib."""

@@ -1,0 +1,195 @@
+"""What the figures and pages show, as plain arrays and images. Accuracies are in percent."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from PIL.Image import Image
+
+from zsltool.report.tables import Spread, Table
+
+METRICS = {"unseen": "U", "seen": "S", "harmonic": "H", "zsl": "ZSL", "ausuc": "AUSUC"}
+"""Each metric's key, as in `eval --json`, and its title."""
+
+Box = tuple[float, float, float, float]
+"""Left, top, right and bottom, in a photograph's pixels."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    """One result. `intervals` maps keys of METRICS to the ends of a 95% bootstrap interval."""
+
+    unseen: float | None = None
+    seen: float | None = None
+    harmonic: float | None = None
+    zsl: float | None = None
+    ausuc: float | None = None
+    gamma: float | None = None
+    intervals: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Headline:
+    """A run's results. The first that is present among `honest` and `validation` leads the report."""
+
+    honest: Scores | None = None
+    validation: Scores | None = None
+    test_tuned: Scores | None = None
+    paper: Scores | None = None
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Curve:
+    """U, S and H at each γ, in rising order of γ (its ends may be infinite), and the points to mark."""
+
+    gamma: np.ndarray
+    unseen: np.ndarray
+    seen: np.ndarray
+    harmonic: np.ndarray
+    honest: Scores | None = None
+    test_tuned: Scores | None = None
+
+
+History = Mapping[str, Sequence[Mapping[str, float]]]
+"""Each fit's name, and for each of its epochs the named values: losses, or anything else to be plotted."""
+
+
+@dataclass(frozen=True)
+class ClassResult:
+    """A class's test images and accuracy, which is None if it has no such image."""
+
+    name: str
+    seen: bool
+    images: int
+    accuracy: float | None
+
+
+@dataclass(frozen=True)
+class Confusion:
+    """`count` images of class `true` were called `predicted`. Up to four `examples` are shown."""
+
+    true: str
+    predicted: str
+    count: int
+    examples: Sequence[Image] = ()
+
+
+@dataclass(frozen=True)
+class AttributeProfile:
+    """A class's attributes and the mean prediction for its images: `A` values each, on one scale."""
+
+    name: str
+    seen: bool
+    true: np.ndarray
+    predicted: np.ndarray
+
+
+@dataclass(frozen=True)
+class Attributes:
+    """`errors` maps a label (such as "seen" or "unseen") to the `A` mean absolute errors of those images.
+
+    Names of the form `group::name` are grouped around the radial chart. Up to six profiles are shown.
+    """
+
+    names: Sequence[str]
+    errors: Mapping[str, np.ndarray]
+    profiles: Sequence[AttributeProfile] = ()
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    """A few hundred images' vectors, `N×·`, before and after the head, with each one's class name and flag.
+
+    Seen and unseen classes are drawn apart, and about ten of each can be told from one another.
+    """
+
+    before: np.ndarray
+    after: np.ndarray
+    labels: Sequence[str]
+    seen: np.ndarray
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    score: float
+    seen: bool
+
+
+@dataclass(frozen=True)
+class View:
+    """One granularity or step: `maps` is `K×h×w`, a map for each of the explanation's K attributes."""
+
+    caption: str
+    maps: np.ndarray
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Why one image got its class.
+
+    `photo` is whole and upright; the model saw `box` of it, and the maps cover only that. `evidence` has a
+    value for each of the K `attributes`: positive for `predicted`, negative for `runner_up` (None when
+    there is one candidate). `title` names the image, and `truth` its class if that is known.
+    """
+
+    photo: Image
+    box: Box
+    predicted: Candidate
+    runner_up: Candidate | None
+    attributes: Sequence[str]
+    evidence: np.ndarray
+    views: Sequence[View] = ()
+    title: str = ""
+    truth: str | None = None
+
+
+@dataclass(frozen=True)
+class AblationRow:
+    """One cell of an ablation. `scores` (empty if it failed) and `paper` have keys of METRICS.
+
+    Rows with a `setting` and its numeric `value` are drawn as lines, a panel for each setting; the others
+    as bars. A line panel also shows `multiply_adds`, per image, if they vary along it.
+    """
+
+    name: str
+    scores: Mapping[str, Spread]
+    paper: Mapping[str, float] = field(default_factory=dict)
+    setting: str | None = None
+    value: float | None = None
+    multiply_adds: float | None = None
+
+
+@dataclass(frozen=True)
+class Ablation:
+    """The rows to plot, and the table to print beside them."""
+
+    title: str
+    rows: Sequence[AblationRow]
+    table: Table
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Report:
+    """A run's report. A section with nothing to show is left out.
+
+    `confusions` come commonest first, and up to twelve are shown; of `successes` and `failures`, up to
+    three each. `facts` maps a heading (such as "Settings") to its names and values.
+    """
+
+    title: str
+    headline: Headline
+    subtitle: str = ""
+    curve: Curve | None = None
+    history: History = field(default_factory=dict)
+    classes: Sequence[ClassResult] = ()
+    confusions: Sequence[Confusion] = ()
+    attributes: Attributes | None = None
+    embeddings: Embeddings | None = None
+    successes: Sequence[Explanation] = ()
+    failures: Sequence[Explanation] = ()
+    ablations: Sequence[Ablation] = ()
+    facts: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
+    command: str = ""
