@@ -92,7 +92,7 @@ def _draw_ring(axes: Axes, errors: np.ndarray, floor: float, top: float, colour:
     steps = (np.arange(len(errors))[:, None] + np.linspace(0, 1, points)).ravel()
     angles = START + steps * SPAN / len(errors)
     for level in MaxNLocator(3).tick_values(0, top):
-        if 0 <= level < 0.9 * top:
+        if 0 <= level < 0.8 * top:
             axes.plot(angles, np.full_like(angles, floor + level), color=GREY, linewidth=0.3)
             axes.text(0, floor + level, f"{level:g}", ha="center", va="center", fontsize=SMALL - 1)
     return axes.fill_between(

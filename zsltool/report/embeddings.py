@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
+from threadpoolctl import threadpool_limits
 
 from zsltool.report.content import Embeddings
 from zsltool.report.drawing import COLOURS, COLUMN, FAINT, GREY, INK, TEXT, TITLE, label, legend, seen_word
@@ -18,7 +19,9 @@ def _project(vectors: np.ndarray) -> np.ndarray:
     perplexity = min(30, max(1, (len(vectors) - 1) / 3))
     # Random starting points, since the default, PCA, divides by zero when a head's outputs have collapsed.
     tsne = TSNE(perplexity=perplexity, metric="cosine", init="random", max_iter=500, random_state=0)
-    return tsne.fit_transform(np.nan_to_num(vectors.astype(np.float32)))
+    # With so few points, threads on a busy machine spend most of their time waiting for each other.
+    with threadpool_limits(1):
+        return tsne.fit_transform(np.nan_to_num(vectors.astype(np.float32)))
 
 
 def embedding_figure(embeddings: Embeddings, seen: bool) -> Figure | None:
