@@ -59,7 +59,7 @@ def find_images(paths: Iterable[Path]) -> Iterator[Path]:
     for path in paths:
         if path.is_dir():
             yield from (path / name for name in files_under(path) if is_image(name))
-        elif is_image(path.name) or not is_junk(path.name):
+        elif not is_junk(path.name):
             yield path
 
 
@@ -75,6 +75,8 @@ def open_image(ref: ImageRef) -> Image.Image:
             image: Image.Image = Image.open(file, formats=_FORMATS)
         except UnidentifiedImageError:
             raise ValueError("it is not an image, or it is damaged") from None
+        except Image.DecompressionBombError:
+            raise ValueError(f"its number of pixels is over the limit of {MAX_PIXELS:,}") from None
         within(MAX_PIXELS, image.width * image.height, "pixels", ref.path)
         image.load()
         ImageOps.exif_transpose(image, in_place=True)

@@ -1,0 +1,1 @@
+"""timm models as "images → token maps at these blocks"."""

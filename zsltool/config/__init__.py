@@ -1,0 +1,1 @@
+"""Typed settings, feature recipes and the published presets."""

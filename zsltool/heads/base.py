@@ -1,0 +1,109 @@
+"""The one interface of all methods.
+
+Shapes: B images, A attributes, C candidate classes, E the embedding's size.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from zsltool.backbone.features import Features
+from zsltool.config.recipe import Tap
+from zsltool.config.settings import Settings, TrainingSettings
+
+
+@dataclass(frozen=True)
+class Task:
+    """The sizes that a head is built for."""
+
+    taps: tuple[Tap, ...]
+    attributes: int
+    groups: int
+    seen_classes: int
+    word_vectors: Tensor | None = None
+    """One row an attribute, if the user gave any."""
+
+
+class Classes(NamedTuple):
+    """L2-normalised attribute vectors. Training labels are rows of `seen`."""
+
+    seen: Tensor
+    unseen: Tensor
+
+    @property
+    def all(self) -> Tensor:
+        return torch.cat(self)
+
+
+class Examples(Protocol):
+    def __call__(self, tokens: bool = False) -> Iterator[tuple[Features, Tensor]]:
+        """One pass over the training images and their labels. Without `tokens` it may be far cheaper."""
+
+
+class WeightedMean(NamedTuple):
+    """The loss `Σ weights · values / Σ weights`, whose sums run over all parts of a split batch."""
+
+    values: Tensor
+    weights: Tensor
+
+
+class View(NamedTuple):
+    """Where one part of a head looked in one image: `maps` is (A, height, width)."""
+
+    caption: str
+    maps: Tensor
+
+
+Losses = dict[str, Tensor | WeightedMean]
+
+
+class Head(nn.Module):
+    """Subclass this, with `embed`, `score`, and `losses` or `fit` or both."""
+
+    Settings: ClassVar[type[Settings]] = TrainingSettings
+    reads_tokens: ClassVar[bool] = True
+    """False if pooled vectors are enough."""
+    finetune_defaults: ClassVar[Mapping[str, Any]] = {"epochs": 1, "lr": 1e-4}
+    """What changes in the settings when a trained head is fine-tuned."""
+    has_weighted_mean: ClassVar[bool] = False
+    """Whether `losses` may hold a WeightedMean."""
+
+    def __init__(self, settings: Any, task: Task) -> None:
+        super().__init__()
+        self.settings, self.task = settings, task
+
+    @classmethod
+    def is_closed_form(cls) -> bool:
+        return cls.losses is Head.losses
+
+    def embed(self, features: Features) -> Tensor:
+        """The expensive half, which knows nothing of the candidate classes: → (B, E)."""
+        raise NotImplementedError
+
+    def score(self, embedding: Tensor, attributes: Tensor) -> Tensor:
+        """The cheap half: (B, E) and the candidates' L2-normalised attributes (C, A) → (B, C)."""
+        raise NotImplementedError
+
+    def losses(self, features: Features, labels: Tensor, classes: Classes) -> Losses:
+        """Named terms, each a mean over the batch and already weighted. Training minimises their sum."""
+        raise NotImplementedError
+
+    def prepare(self, examples: Examples, classes: Classes) -> None:
+        """Set up a fresh head from the training data, before any gradient step."""
+
+    def fit(self, examples: Examples, classes: Classes) -> None:
+        """Whatever has a closed form. It runs after the gradient steps, if there are any."""
+
+    def search(self, examples: Examples, held_out: Features, classes: Classes) -> Iterator[tuple[dict, Tensor]]:
+        """Candidates for the settings left open, each with its scores of `held_out` against `classes.all`.
+
+        The candidate with the best mean H over the validation folds is used. Only pooled vectors are given.
+        """
+        return iter(())
+
+    def views(self, features: Features, attributes: Tensor) -> list[View]:
+        """Attention maps for a batch of one image, given the candidate classes."""
+        return []
