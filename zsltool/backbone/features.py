@@ -27,3 +27,7 @@ class Features(NamedTuple):
             for whole, mean, tap in zip(maps, means, taps, strict=True)
         ]
         return cls(tokens, pooled)
+
+    @classmethod
+    def join(cls, batches: Sequence["Features"]) -> "Features":
+        return cls(*([torch.cat(tap) for tap in zip(*kind, strict=True)] for kind in zip(*batches, strict=True)))

@@ -79,6 +79,11 @@ class Head(nn.Module):
     def is_closed_form(cls) -> bool:
         return cls.losses is Head.losses
 
+    @classmethod
+    def blocks_read(cls, offered: tuple[int, ...]) -> tuple[int, ...]:
+        """Which of the cached blocks the head wants, when the `blocks` setting does not say."""
+        return offered
+
     def embed(self, features: Features) -> Tensor:
         """The expensive half, which knows nothing of the candidate classes: → (B, E)."""
         raise NotImplementedError
@@ -90,6 +95,10 @@ class Head(nn.Module):
     def losses(self, features: Features, labels: Tensor, classes: Classes) -> Losses:
         """Named terms, each a mean over the batch and already weighted. Training minimises their sum."""
         raise NotImplementedError
+
+    def rate_factor(self, parameter: str) -> float:
+        """The learning rate of the parameter with this name, as a multiple of `lr`."""
+        return 1
 
     def prepare(self, examples: Examples, classes: Classes) -> None:
         """Set up a fresh head from the training data, before any gradient step."""

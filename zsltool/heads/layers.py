@@ -7,6 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from zsltool.backbone.features import Features
+from zsltool.heads.base import Examples
+
+SAMPLE_IMAGES = 64
+
 
 def full_precision(like: Tensor) -> AbstractContextManager[None]:
     """Leave autocast: scores and losses are always float32."""
@@ -32,3 +37,57 @@ class TwoLayers(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.fc2(self.activation(self.fc1(x)))
+
+
+def signed_power(attributes: Tensor, power: float) -> Tensor:
+    """Each class's attributes raised to `power` with their signs kept, then L2-normalised."""
+    return F.normalize(attributes.sign() * attributes.abs() ** power, dim=-1)
+
+
+class Standardize(nn.Module):
+    """Pooled vectors or tokens (…, D), centred and scaled to unit variance over all channels together."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.mean, self.deviation = nn.Buffer(torch.zeros(width)), nn.Buffer(torch.ones(()))
+
+    def fit(self, sample: Tensor) -> None:
+        rows = sample.flatten(0, -2).float()
+        self.mean = rows.mean(0)
+        self.deviation = (rows - self.mean).square().mean().sqrt().clamp_min(1e-6)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean.to(x.dtype)) / self.deviation.to(x.dtype)
+
+
+class AttributeTargets(nn.Module):
+    """Class attributes as a head compares with them, (C, A): as given, or rooted, centred and normalised.
+
+    All classes share much of their description. Centring on the seen classes leaves what tells them apart.
+    """
+
+    def __init__(self, attributes: int, centred: bool) -> None:
+        super().__init__()
+        self.mean = nn.Buffer(torch.zeros(attributes)) if centred else None
+
+    def fit(self, seen: Tensor) -> None:
+        if self.mean is not None and len(seen) > 1:
+            self.mean = signed_power(seen, 0.5).mean(0)
+
+    def forward(self, attributes: Tensor) -> Tensor:
+        return attributes if self.mean is None else F.normalize(signed_power(attributes, 0.5) - self.mean, dim=-1)
+
+
+def regression_loss(predicted: Tensor, targets: Tensor) -> Tensor:
+    """Mean squared error to unit-length `targets` (…, A), which are scaled to entries of unit size."""
+    return (predicted.float() - targets * targets.shape[-1] ** 0.5).square().mean()
+
+
+def sample(examples: Examples, tokens: bool) -> Features:
+    """The first few training images, which come in no particular order."""
+    batches: list[Features] = []
+    for features, _ in examples(tokens):
+        batches.append(features)
+        if sum(len(batch.pooled[0]) for batch in batches) >= SAMPLE_IMAGES:
+            break
+    return Features.join(batches)

@@ -1,6 +1,6 @@
 """One gradient step, the same whether its batch is whole or split among processes and parts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import Any
 
@@ -10,22 +10,39 @@ from torch.nn.parallel import DistributedDataParallel
 
 from zsltool.config.settings import TrainingSettings
 from zsltool.heads.base import Classes, Head, Losses, WeightedMean
+from zsltool.store.weights import prefixed, under
 from zsltool.training.sources import Batch, Source
 
 
 class Model(nn.Module):
-    """A head on a source of features."""
+    """A head on a source of features. `tuned` are the backbone's blocks that may differ from the pretrained."""
 
-    def __init__(self, source: Source, head: Head) -> None:
+    def __init__(self, source: Source, head: Head, tuned: range = range(0)) -> None:
         super().__init__()
-        self.source, self.head = source, head
+        self.source, self.head, self.tuned = source, head, tuned
+
+    def trained_state(self) -> dict[str, Tensor]:
+        backbone = self.source.backbone.state_of(self.tuned) if self.source.backbone else {}
+        return prefixed("head", self.head.state_dict()) | prefixed("backbone", backbone)
+
+    def load_trained_state(self, tensors: Mapping[str, Tensor]) -> None:
+        self.head.load_state_dict(under("head", tensors))
+        if self.source.backbone:
+            self.source.backbone.load_state_dict(under("backbone", tensors), strict=False)
+
+    def largest_weight(self) -> float:
+        """NaN if any trained weight is."""
+        return float(torch.stack([p.detach().abs().max() for p in self.parameters() if p.requires_grad]).max())
 
     def forward(self, batch: Batch, labels: Tensor, classes: Classes) -> Losses:
         return self.head.losses(self.source(batch), labels, classes)
 
 
 def make_optimizer(model: Model, settings: TrainingSettings) -> torch.optim.Optimizer:
-    by_rate = {settings.lr: [p for p in model.head.parameters() if p.requires_grad]}
+    by_rate: dict[float, list[nn.Parameter]] = {}
+    for name, parameter in model.head.named_parameters():
+        if parameter.requires_grad:
+            by_rate.setdefault(settings.lr * model.head.rate_factor(name), []).append(parameter)
     if backbone := model.source.backbone:
         trained = [(block, p) for block, p in backbone.parameters_by_block() if p.requires_grad]
         last = max((block for block, _ in trained), default=0)

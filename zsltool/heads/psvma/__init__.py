@@ -1,0 +1,1 @@
+"""PSVMA+, the progressive semantic-visual mutual adaption network of Liu et al."""

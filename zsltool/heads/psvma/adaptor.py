@@ -9,15 +9,15 @@ from torch import Tensor, nn
 Grid = tuple[int, int]
 
 
-def scales(grids: Sequence[Grid]) -> list[float]:
+def scales(grids: Sequence[Grid], enlarged: bool) -> list[float]:
     """Each tap's change of side, shallowest first.
 
-    The deepest of two or more is halved and the shallowest of three or more doubled. A convolutional
+    The deepest of two or more is halved and the shallowest of three or more may be doubled. A convolutional
     network's stages already differ in size, and are kept.
     """
     if len(grids) == 1 or len(set(grids)) > 1:
         return [1] * len(grids)
-    return [1, 0.5] if len(grids) == 2 else [2, *[1] * (len(grids) - 2), 0.5]
+    return [1, 0.5] if len(grids) == 2 else [2 if enlarged else 1, *[1] * (len(grids) - 2), 0.5]
 
 
 def scaled(grid: Grid, scale: float) -> Grid:

@@ -1,0 +1,1 @@
+"""DPPN, the dual progressive prototype network of Wang et al."""

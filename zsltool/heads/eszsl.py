@@ -1,0 +1,66 @@
+"""`eszsl`: Romera-Paredes and Torr's bilinear model, `V = (XᵀX + αI)⁻¹ XᵀY S (SᵀS + βI)⁻¹`."""
+
+from collections.abc import Iterator
+
+import torch
+import torch.nn.functional as F
+from pydantic import PositiveFloat
+from torch import Tensor
+
+from zsltool.backbone.features import Features
+from zsltool.config.settings import Settings
+from zsltool.heads.base import Classes, Examples, Head, Task
+from zsltool.heads.statistics import Moments, PooledVector, Vectors, regularized
+
+FEATURE_RIDGES = (3.0, 0.3, 1.0, 10.0, 30.0)
+ATTRIBUTE_RIDGES = (1.0, 0.03, 0.1, 0.3, 3.0, 10.0)
+
+
+class ESZSLSettings(Settings):
+    vectors: Vectors = "class"
+    """The pooled vectors to read. class: each block's class token (or mean, if it has none). last: the
+    last block's. ends: class token and mean of the first and last blocks."""
+    feature_ridge: PositiveFloat | None = None
+    """α, in units of the mean diagonal of XᵀX. None: chosen on validation classes."""
+    attribute_ridge: PositiveFloat | None = None
+    """β, in units of the mean diagonal of SᵀS. None: chosen on validation classes."""
+
+
+class ESZSL(Head):
+    """The ridges are relative and `xV` is normalised, so that γ carries over from a fit on fewer classes."""
+
+    Settings = ESZSLSettings
+    reads_tokens = False
+
+    def __init__(self, settings: ESZSLSettings, task: Task) -> None:
+        super().__init__(settings, task)
+        self.vector = PooledVector(task.taps, settings.vectors)
+        self.bilinear = torch.nn.Buffer(torch.zeros(self.vector.size, task.attributes))
+        self.feature_ridges = (settings.feature_ridge,) if settings.feature_ridge else FEATURE_RIDGES
+        self.attribute_ridges = (settings.attribute_ridge,) if settings.attribute_ridge else ATTRIBUTE_RIDGES
+
+    def embed(self, features: Features) -> Tensor:
+        return F.normalize(self.vector(features) @ self.bilinear, dim=1)
+
+    def score(self, embedding: Tensor, attributes: Tensor) -> Tensor:
+        return embedding @ attributes.T
+
+    def _solutions(self, moments: Moments, attributes: Tensor) -> Iterator[dict]:
+        """Set `bilinear` for each pair of ridges in turn."""
+        sides = {
+            ridge: torch.linalg.solve(regularized(attributes.T @ attributes, ridge), attributes.T).T
+            for ridge in self.attribute_ridges
+        }
+        for feature_ridge in self.feature_ridges:
+            factor = torch.linalg.cholesky(regularized(moments.products, feature_ridge))
+            to_classes = torch.cholesky_solve(moments.sums.T, factor)
+            for attribute_ridge, to_attributes in sides.items():
+                self.bilinear = to_classes @ to_attributes
+                yield {"feature_ridge": feature_ridge, "attribute_ridge": attribute_ridge}
+
+    def fit(self, examples: Examples, classes: Classes) -> None:
+        next(self._solutions(self.vector.fit(examples, len(classes.seen)), classes.seen))
+
+    def search(self, examples: Examples, held_out: Features, classes: Classes) -> Iterator[tuple[dict, Tensor]]:
+        for chosen in self._solutions(self.vector.fit(examples, len(classes.seen)), classes.seen):
+            yield chosen, self.score(self.embed(held_out), classes.all)

@@ -1,0 +1,166 @@
+"""PSVMA+ whole. Shapes: B images, G granularities, N tokens, A attributes, D channels, C classes."""
+
+from collections.abc import Iterator
+from math import prod
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from zsltool.backbone.features import Features
+from zsltool.heads.base import Classes, Examples, Head, Losses, Task, View, WeightedMean
+from zsltool.heads.layers import AttributeTargets, Standardize, cosine, full_precision, regression_loss, sample
+from zsltool.heads.prototype import Prototype
+from zsltool.heads.psvma.adaptor import enlarge, halve, scaled, scales
+from zsltool.heads.psvma.amgf import certainties, fusion_weights
+from zsltool.heads.psvma.attention import standardize
+from zsltool.heads.psvma.debias import debias
+from zsltool.heads.psvma.dsvtm import DSVTM, Granularity
+from zsltool.heads.psvma.mixer import MixerBlock
+from zsltool.heads.psvma.readout import Readout
+from zsltool.heads.psvma.scgl import scgl
+from zsltool.heads.psvma.settings import PSVMASettings
+
+_RESIDUAL_ENDS = ("across_attributes.fc2", "across_channels.fc2", "smid.attention.output", "narrow", "smid.mlp.fc2")
+
+
+class Pass(NamedTuple):
+    granularities: list[Granularity]
+    predicted: Tensor
+    """`φ(f_g)`, (B, G, A), in float32."""
+
+
+class PSVMA(Head):
+    """The embedding is each granularity's predicted attributes, then the closed form's own embedding."""
+
+    Settings = PSVMASettings
+    settings: PSVMASettings
+    has_weighted_mean = True
+
+    def __init__(self, settings: PSVMASettings, task: Task) -> None:
+        super().__init__(settings, task)
+        attributes, taps = task.attributes, task.taps
+        width = settings.width or taps[-1].width
+        self.scales = scales([tap.grid for tap in taps], settings.enlarge)
+        self.grids = [scaled(tap.grid, scale) for tap, scale in zip(taps, self.scales, strict=True)]
+
+        self.centre = nn.ModuleList(Standardize(tap.width) for tap in taps if settings.standardize)
+        if self.scales[0] > 1:
+            self.upsample = nn.ConvTranspose2d(taps[0].width, taps[0].width, 2, stride=2)
+        self.project = nn.ModuleList(nn.Identity() if tap.width == width else nn.Linear(tap.width, width) for tap in taps)
+        if task.word_vectors is None:
+            self.learned_words = nn.Parameter(0.2 * torch.randn(attributes, width))
+        else:
+            self.word_vectors = nn.Buffer(task.word_vectors.clone(), persistent=False)
+            self.word_projection = nn.Linear(task.word_vectors.shape[1], width, bias=False)
+            nn.init.trunc_normal_(self.word_projection.weight, std=0.01)
+        self.mixer = nn.ModuleList(MixerBlock(attributes, width) for _ in taps)
+        self.dsvtm = nn.ModuleList(
+            DSVTM(attributes, task.groups, prod(grid), max(int(settings.mix_hidden * scale), 1), width, settings.imse)
+            for grid, scale in zip(self.grids, self.scales, strict=True)
+        )
+        self.to_attributes = nn.Linear(width, attributes, bias=False)
+        nn.init.trunc_normal_(self.to_attributes.weight, std=0.01)
+
+        self.readout: Any = nn.ModuleList(
+            Readout(attributes, tap.width, settings.sharpness) for tap in taps if settings.readout
+        )
+        self.targets = AttributeTargets(attributes, settings.centre_attributes)
+        self.prototype = Prototype(settings, task) if settings.prototype_share else None
+        for name, parameter in self.named_parameters():
+            if settings.zero_residuals and name.rpartition(".")[0].endswith(_RESIDUAL_ENDS):
+                nn.init.zeros_(parameter)
+
+    def rate_factor(self, parameter: str) -> float:
+        return self.settings.readout_rate if parameter.startswith("readout.") else 1
+
+    def prepare(self, examples: Examples, classes: Classes) -> None:
+        self.targets.fit(classes.seen)
+        if self.centre:
+            for centre, tokens in zip(self.centre, sample(examples, tokens=True).tokens, strict=True):
+                centre.fit(standardize(tokens))  # type: ignore[operator]
+
+    def shared_attributes(self) -> list[Tensor]:
+        """Each granularity's `S`, (A, D). It does not depend on the image."""
+        shared = self.learned_words if self.task.word_vectors is None else self.word_projection(self.word_vectors)
+        return [shared := block(shared) for block in self.mixer]
+
+    def adapt(self, tokens: Tensor, g: int) -> Tensor:
+        """The multi-scale adaptor, for granularity `g`."""
+        if self.centre:
+            tokens = self.centre[g](standardize(tokens))
+        grid, scale = self.task.taps[g].grid, self.scales[g]
+        return enlarge(tokens, grid, self.upsample) if scale > 1 else halve(tokens, grid) if scale < 1 else tokens
+
+    def forward(self, features: Features) -> Pass:
+        granularities, predicted = [], []
+        for g, shared in enumerate(self.shared_attributes()):
+            tokens = self.adapt(features.tokens[g], g)
+            granularities.append(result := self.dsvtm[g](shared, self.project[g](tokens)))
+            read = self.readout[g](tokens, result.affinity) if self.readout else 0
+            with full_precision(tokens):
+                predicted.append(self.to_attributes(result.pooled.float()) + read)
+        return Pass(granularities, torch.stack(predicted, 1))
+
+    def scores(self, predicted: Tensor, attributes: Tensor) -> Tensor:
+        """`s · cos(φ(f), a_c)`: (…, A) → (…, C)."""
+        return self.settings.scale * cosine(predicted, self.targets(attributes))
+
+    def fuse(self, predicted: Tensor, scores: Tensor) -> Tensor:
+        """Eq. 16, (B, G, A) → (B, A). φ is linear, so `φ(Σ w_g f_g) = Σ w_g φ(f_g)`."""
+        return (fusion_weights(scores, self.settings.amgf)[..., None] * predicted).sum(1)
+
+    def losses(self, features: Features, labels: Tensor, classes: Classes) -> Losses:
+        """Eq. 20. A term whose weight is zero is left out."""
+        settings, (granularities, predicted) = self.settings, self(features)
+        scores = self.scores(predicted, classes.seen)
+        fused = self.fuse(predicted, scores)
+        seen_scores = self.scores(fused, classes.seen)
+        losses: Losses = {}
+        if settings.lambda_cls:
+            losses["cls"] = settings.lambda_cls * F.cross_entropy(seen_scores, labels)
+        if settings.lambda_reg:
+            losses["reg"] = settings.lambda_reg * regression_loss(predicted, self.targets(classes.seen)[labels, None])
+        if settings.lambda_sem and settings.imse:
+            peaks = torch.cat([granularity.peaks for granularity in granularities], 1).float()
+            losses["sem"] = settings.lambda_sem * (peaks - classes.seen[labels, None]).square().mean((0, 2)).sum()
+        if settings.lambda_kl and len(granularities) > 1:
+            values, weights = scgl(scores, settings.scgl)
+            losses["kl"] = WeightedMean(settings.lambda_kl * values, weights)
+        if settings.lambda_deb:
+            losses["deb"] = settings.lambda_deb * debias(seen_scores, self.scores(fused, classes.unseen), settings.debias)
+        return losses
+
+    def fit(self, examples: Examples, classes: Classes) -> None:
+        if self.prototype:
+            self.prototype.fit(examples, classes)
+
+    def search(self, examples: Examples, held_out: Features, classes: Classes) -> Iterator[tuple[dict, Tensor]]:
+        if self.prototype:
+            yield from self.prototype.search(examples, held_out, classes)
+
+    def embed(self, features: Features) -> Tensor:
+        predicted = self(features).predicted.flatten(1)
+        with full_precision(predicted):
+            return torch.cat([predicted, self.prototype.embed(features)], 1) if self.prototype else predicted
+
+    def score(self, embedding: Tensor, attributes: Tensor) -> Tensor:
+        size, share = len(self.dsvtm) * self.task.attributes, self.settings.prototype_share
+        predicted = embedding[:, :size].unflatten(1, (len(self.dsvtm), -1))
+        scores = self.scores(self.fuse(predicted, self.scores(predicted, attributes)), attributes)
+        if self.prototype is None:
+            return scores
+        return scores.lerp(self.settings.scale * self.prototype.score(embedding[:, size:], attributes), share)
+
+    def views(self, features: Features, attributes: Tensor) -> list[View]:
+        granularities, predicted = self(features)
+        scores = self.scores(predicted, attributes)
+        certainty, weight = certainties(scores)[0], fusion_weights(scores, self.settings.amgf)[0]
+        views = []
+        for g, (granularity, tap, grid) in enumerate(zip(granularities, self.task.taps, self.grids, strict=True)):
+            affinity = granularity.affinity[0].float()
+            maps = self.readout[g].attention(affinity) if self.readout else affinity
+            caption = f"Block {tap.block}, {grid[0]}×{grid[1]}: certainty {certainty[g]:.2f}, weight {weight[g]:.2f}"
+            views.append(View(caption, maps.unflatten(1, grid)))
+        return views

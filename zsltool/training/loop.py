@@ -1,0 +1,114 @@
+"""The one training loop, with checkpoints from which it resumes exactly."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import tee
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from zsltool.config.settings import TrainingSettings
+from zsltool.console import progress, say
+from zsltool.errors import UsageError, ZslError
+from zsltool.heads.base import Classes
+from zsltool.store.run import History
+from zsltool.store.weights import prefixed, read_tensors, under, write_tensors
+from zsltool.training.schedule import Schedule
+from zsltool.training.splits import Split
+from zsltool.training.step import Model, Stepper
+
+LOOK_SECONDS = 1
+"""Reading a loss makes the host wait for a GPU, so it is done about this often and not at each step."""
+
+
+@dataclass
+class Checkpoint:
+    """Weights, optimiser and losses. The sampler, schedule and random state follow from the step."""
+
+    path: Path
+    fit: str
+
+    def save(self, stepper: Stepper, step: int, history: History, sums: dict[str, float]) -> None:
+        tensors = stepper.model.trained_state()
+        for number, state in stepper.optimizer.state_dict()["state"].items():
+            tensors |= prefixed(f"optimizer.{number}", {k: v for k, v in state.items() if v is not None})
+        write_tensors(self.path, tensors, {"fit": self.fit, "step": step, "history": history, "sums": sums})
+
+    def restore(self, stepper: Stepper) -> tuple[int, History, dict[str, float]]:
+        if not self.path.is_file():
+            return 0, [], {}
+        tensors, notes = read_tensors(self.path, "Delete it, and this fit starts again.")
+        if notes["fit"] != self.fit:
+            return 0, [], {}
+        stepper.model.load_trained_state(tensors)
+        states: dict[int, dict[str, Tensor]] = {}
+        for name, tensor in under("optimizer", tensors).items():
+            number, key = name.split(".")
+            states.setdefault(int(number), {})[key] = tensor
+        stepper.optimizer.load_state_dict(stepper.optimizer.state_dict() | {"state": states})
+        say(f"Resuming the {self.fit} fit at step {notes['step']}")
+        return notes["step"], notes["history"], notes["sums"]
+
+
+def _require_finite(values: dict[str, float], step: int) -> None:
+    if bad := [name for name, value in values.items() if not np.isfinite(value)]:
+        raise ZslError(
+            f"Training diverged: {', '.join(bad)} stopped being finite by step {step}. The last good checkpoint "
+            "is kept. Lower the rate (--set lr=…, or backbone_lr), or try --set precision=float32."
+        )
+
+
+def train(
+    model: Model,
+    split: Split,
+    classes: Classes,
+    settings: TrainingSettings,
+    checkpoint: Checkpoint,
+    after_epoch: Callable[[], dict[str, float]],
+) -> History:
+    """Take the schedule's gradient steps. `after_epoch` may add values to each epoch's losses."""
+    hardware, schedule = model.source.hardware, Schedule(settings, split.train_labels)
+    if schedule.batch_size < hardware.processes:
+        raise UsageError(f"A batch of {schedule.batch_size} is too small for {hardware.processes} processes. Raise batch_size.")
+    stepper = Stepper(model, classes, settings)
+    start, history, sums = checkpoint.restore(stepper)
+    shares, labelled = tee(batch[hardware.rank :: hardware.processes] for batch in schedule.batches(start))
+    requests = ((split.train[share], (settings.seed, step)) for step, share in enumerate(shares, start))
+    batches = zip(model.source.ahead(requests, model.head.reads_tokens), labelled, strict=True)
+    running = {name: torch.tensor(value, device=hardware.device) * hardware.is_first for name, value in sums.items()}
+    saved = looked = time.monotonic()
+    next_look, last_look, size = start + 1, start, schedule.batch_size
+
+    with progress(f"Training, {checkpoint.fit} fit", schedule.steps * size, done=start * size) as advance:
+        for step, (batch, share) in enumerate(batches, start + 1):
+            if step == start + 1 or not model.training:
+                model.train()
+            labels = hardware.receive(torch.from_numpy(split.train_labels[share]))
+            seed = int(np.random.SeedSequence([settings.seed, step, hardware.rank]).generate_state(1)[0])
+            for name, loss in stepper(batch, labels, size, schedule.rate(step - 1), seed).items():
+                running[name] = running.get(name, 0) + loss
+            within = (step - 1) % schedule.per_epoch + 1
+            if step < next_look and within < schedule.per_epoch:
+                continue
+
+            sums = dict(zip(running, hardware.total(torch.stack(list(running.values()))).tolist(), strict=True))
+            _require_finite({f"the loss '{name}'": value for name, value in sums.items()}, step)
+            means = {name: value / within for name, value in sums.items()}
+            status = ", ".join(f"{name} {value:.3g}" for name, value in means.items())
+            advance((step - last_look) * size, f"epoch {len(history) + 1}/{schedule.epochs}, {status}")
+            if within == schedule.per_epoch:
+                history.append(means | after_epoch())
+                running, sums = {}, {}
+            now = time.monotonic()
+            if now - saved >= settings.checkpoint_seconds and hardware.is_first:
+                _require_finite({"a weight": model.largest_weight()}, step)
+                checkpoint.save(stepper, step, history, sums)
+                saved = time.monotonic()
+            pause = min(LOOK_SECONDS, settings.checkpoint_seconds)
+            next_look = hardware.agree(step + int(pause * (step - last_look) / (now - looked)))
+            last_look, looked = step, now
+    _require_finite({"a weight": model.largest_weight()}, schedule.steps)
+    return history
