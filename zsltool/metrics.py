@@ -130,12 +130,19 @@ def choose_gamma(curves: Sequence[Curve]) -> float:
     return float(gammas[np.mean([curve.sample(gammas)[2] for curve in curves], 0).argmax()])
 
 
-def summarize(outcomes: Outcomes, seen: np.ndarray, gamma: float) -> dict[str, float]:
-    """U, S, H, ZSL accuracy and AUSUC."""
+def summarize(outcomes: Outcomes, seen: np.ndarray, gamma: float) -> dict[str, float | None]:
+    """U, S, H, ZSL accuracy and AUSUC. What needs a kind of image that is absent is None."""
     curve = Curve.of(outcomes, seen)
     _, unseen, seen_accuracy, harmonic = curve.at(gamma)
     zsl = mean_accuracy(outcomes.zsl, outcomes.labels, ~seen)
-    return {"unseen": unseen, "seen": seen_accuracy, "harmonic": harmonic, "zsl": zsl, "ausuc": curve.ausuc}
+    has_seen, has_unseen = seen[outcomes.labels].any(), not seen[outcomes.labels].all()
+    return {
+        "unseen": unseen if has_unseen else None,
+        "seen": seen_accuracy if has_seen else None,
+        "harmonic": harmonic if has_seen and has_unseen else None,
+        "zsl": zsl if has_unseen else None,
+        "ausuc": curve.ausuc if has_seen and has_unseen else None,
+    }
 
 
 def bootstrap(outcomes: Outcomes, seen: np.ndarray, gamma: float, draws: int = 2000) -> dict[str, tuple[float, float]]:

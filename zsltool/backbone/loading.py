@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import timm
 import torch
 from timm.models import get_pretrained_cfg, split_model_name_tag
@@ -101,9 +102,9 @@ def load_backbone(name: str, weights: str | None, preprocessing: Preprocessing) 
         ) from error
 
 
-def restore_backbone(recipe: Recipe, weights: Mapping[str, Tensor]) -> Backbone:
+def restore_backbone(recipe: Recipe, weights: Path) -> Backbone:
     backbone = Backbone(_create(recipe.backbone, recipe.preprocessing.size), recipe.preprocessing)
-    backbone.load_state_dict(weights)
+    backbone.load_state_dict(safetensors.torch.load_file(weights))
     return backbone
 
 

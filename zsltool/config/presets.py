@@ -55,9 +55,21 @@ _PSVMA_BY_DATASET: dict[str, dict[str, Any]] = {
 _LAMBDA_DEB = {"cub": 0.001, "sun": 0.02, "awa2": 0.5}
 _VALUES_PER_ATTRIBUTE = {"cub": 8, "awa2": 25, "apy": 32, "sun": 21}
 
-_PSVMA_MODEL = {"width": None, "mix_hidden": 512, "lambda_sem": 0.5, "lambda_kl": 5}
-_DPPN_MODEL = {"width": 512}
-_AS_PUBLISHED = {"centre_attributes": False}
+_PSVMA_SIZE = {"width": None, "mix_hidden": 512, "enlarge": True, "zero_residuals": False}
+_AS_PUBLISHED = {"centre_attributes": False, "standardize": False}
+DPPN_METHOD = {"attributewise": False, "lambda_cl": 1, "heads": 8, "attention_dropout": 0.1}
+"""DPPN's own layers and losses, at whatever width."""
+
+
+def psvma_method(dataset: str) -> dict[str, Any]:
+    """PSVMA+'s own losses and scores, at whatever width."""
+    losses = {"lambda_cls": 1, "lambda_sem": 0.5, "lambda_kl": 5, "lambda_reg": 0}
+    scores = {"readout": False, "regress": False, "prototype_share": 0}
+    return losses | scores | {"lambda_deb": _LAMBDA_DEB.get(dataset, _LAMBDA_DEB["cub"])}
+
+
+def values_per_attribute(dataset: str) -> int:
+    return _VALUES_PER_ATTRIBUTE.get(dataset, _VALUES_PER_ATTRIBUTE["cub"])
 
 
 def check_preset(preset: str | None) -> bool:
@@ -77,12 +89,11 @@ def paper_settings(method: str, dataset: str) -> dict[str, Any]:
     dppn = _AS_PUBLISHED | _DPPN_SCHEDULE
     match method:
         case "psvma+":
-            return psvma | _PSVMA_MODEL | {"lambda_deb": _LAMBDA_DEB.get(dataset, _LAMBDA_DEB["cub"])}
+            return psvma | _PSVMA_SIZE | psvma_method(dataset)
         case "baseline":
             return psvma
         case "dppn":
-            values = _VALUES_PER_ATTRIBUTE.get(dataset, _VALUES_PER_ATTRIBUTE["cub"])
-            return dppn | _DPPN_MODEL | {"values_per_attribute": values}
+            return dppn | DPPN_METHOD | {"width": 512, "values_per_attribute": values_per_attribute(dataset)}
         case "apn":
             return dppn
     raise UsageError(f"{method} has no published recipe. Leave out --preset paper.")

@@ -51,10 +51,11 @@ class Settings(BaseModel):
     """Which of the cached blocks the head reads. None: all of them."""
     calibration: bool = True
     """Choose γ, and any setting left open, on validation classes."""
-    fold: Annotated[int, Field(ge=1, le=3)] = 1
-    """The set of validation classes that a trained head's calibration fit leaves out."""
+    folds: Annotated[int, Field(ge=1, le=3)] | None = None
+    """How many sets of validation classes get a calibration fit. None: all for a closed form or where a set
+    has under 8 classes, and otherwise one."""
     gamma: float | None = None
-    """γ without calibration. None: the parent run's, or else 0."""
+    """γ. None: chosen on validation classes; without those the parent run's or the preset's, or else 0."""
     device: str = "auto"
     """cpu, cuda, cuda:N or mps. auto takes the fastest present."""
     precision: Literal["auto", "bfloat16", "float32"] = "auto"

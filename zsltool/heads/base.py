@@ -3,7 +3,7 @@
 Shapes: B images, A attributes, C candidate classes, E the embedding's size.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -58,6 +58,9 @@ class View(NamedTuple):
 
 
 Losses = dict[str, Tensor | WeightedMean]
+HeldOut = Callable[[], Features]
+"""Gives the validation images' pooled vectors."""
+Candidates = Iterator[tuple[dict[str, Any], Tensor]]
 
 
 class Head(nn.Module):
@@ -106,10 +109,10 @@ class Head(nn.Module):
     def fit(self, examples: Examples, classes: Classes) -> None:
         """Whatever has a closed form. It runs after the gradient steps, if there are any."""
 
-    def search(self, examples: Examples, held_out: Features, classes: Classes) -> Iterator[tuple[dict, Tensor]]:
+    def search(self, examples: Examples, held_out: HeldOut, classes: Classes) -> Candidates:
         """Candidates for the settings left open, each with its scores of `held_out` against `classes.all`.
 
-        The candidate with the best mean H over the validation folds is used. Only pooled vectors are given.
+        The candidate with the best mean H over the validation folds is used.
         """
         return iter(())
 

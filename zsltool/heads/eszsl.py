@@ -9,7 +9,7 @@ from torch import Tensor
 
 from zsltool.backbone.features import Features
 from zsltool.config.settings import Settings
-from zsltool.heads.base import Classes, Examples, Head, Task
+from zsltool.heads.base import Candidates, Classes, Examples, Head, HeldOut, Task
 from zsltool.heads.statistics import Moments, PooledVector, Vectors, regularized
 
 FEATURE_RIDGES = (3.0, 0.3, 1.0, 10.0, 30.0)
@@ -61,6 +61,6 @@ class ESZSL(Head):
     def fit(self, examples: Examples, classes: Classes) -> None:
         next(self._solutions(self.vector.fit(examples, len(classes.seen)), classes.seen))
 
-    def search(self, examples: Examples, held_out: Features, classes: Classes) -> Iterator[tuple[dict, Tensor]]:
+    def search(self, examples: Examples, held_out: HeldOut, classes: Classes) -> Candidates:
         for chosen in self._solutions(self.vector.fit(examples, len(classes.seen)), classes.seen):
-            yield chosen, self.score(self.embed(held_out), classes.all)
+            yield chosen, self.score(self.embed(held_out()), classes.all)

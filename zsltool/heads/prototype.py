@@ -1,6 +1,5 @@
 """`prototype`: regress each class's mean feature from its attributes, and take the nearest by cosine."""
 
-from collections.abc import Iterator
 from itertools import product
 from typing import Any
 
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from zsltool.backbone.features import Features
 from zsltool.config.settings import Settings
-from zsltool.heads.base import Classes, Examples, Head, Task
+from zsltool.heads.base import Candidates, Classes, Examples, Head, HeldOut, Task
 from zsltool.heads.layers import signed_power
 from zsltool.heads.statistics import Moments, PooledVector, Vectors, distinct_vectors, regularized
 
@@ -102,16 +101,19 @@ class Prototype(Head):
         self.metric = torch.linalg.inv(torch.linalg.cholesky(covariance)).T
         self.dual = dual @ self.metric
 
-    def fit(self, examples: Examples, classes: Classes) -> None:
-        means = self._whiten(self.vector.fit(examples, len(classes.seen)), self._options("shrink")[0])
-        self._regress(means, classes.seen, self._options("power")[0], self._options("ridge")[0])
+    def solve(self, moments: Moments, attributes: Tensor) -> None:
+        means = self._whiten(moments, self._options("shrink")[0])
+        self._regress(means, attributes, self._options("power")[0], self._options("ridge")[0])
 
-    def search(self, examples: Examples, held_out: Features, classes: Classes) -> Iterator[tuple[dict, Tensor]]:
+    def fit(self, examples: Examples, classes: Classes) -> None:
+        self.solve(self.vector.fit(examples, len(classes.seen)), classes.seen)
+
+    def search(self, examples: Examples, held_out: HeldOut, classes: Classes) -> Candidates:
         for vectors in distinct_vectors(self.task.taps, self._options("vectors")):
             self.vector = PooledVector(self.task.taps, vectors)
             moments = self.vector.fit(examples, len(classes.seen))
             for shrink in self._options("shrink"):
-                means, embedding = self._whiten(moments, shrink), self.embed(held_out)
+                means, embedding = self._whiten(moments, shrink), self.embed(held_out())
                 for power, ridge in product(self._options("power"), self._options("ridge")):
                     self._regress(means, classes.seen, power, ridge)
                     chosen = {"vectors": vectors, "shrink": shrink, "power": power, "ridge": ridge}

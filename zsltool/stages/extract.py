@@ -20,14 +20,14 @@ from zsltool.console import progress, readable_size, say
 from zsltool.data.record import Dataset
 from zsltool.data.sources import leaks, open_dataset
 from zsltool.errors import UsageError, ZslError
-from zsltool.stages.inputs import choose_source, list_problems
+from zsltool.stages.inputs import choose_source, list_problems, refuse_leaks
+from zsltool.stages.networks import feature_choices, prepare_network, store_network
 from zsltool.store import shards
 from zsltool.store.cache import Cache, Entry, Extraction
 from zsltool.store.files import locked
-from zsltool.training.extraction import inference_batch, write_features
-from zsltool.training.hardware import Hardware, together
+from zsltool.training.extraction import write_features
+from zsltool.training.hardware import Hardware, memory_advice, together
 
-IMAGE_SIZES = range(16, 2049)
 
 
 def extract(
@@ -54,35 +54,23 @@ def extract(
     workspace = workspace or Workspace()
     cache = Cache(workspace.cache_dir)
     data = open_dataset(choose_source(dataset, unseen, class_vectors, workspace))
-    choices: dict[str, Any] = {
-        "backbone": backbone,
-        "weights": weights and (str(weights) if weights == loading.RANDOM else str(Path(weights).absolute())),
-        "image_size": image_size,
-        "blocks": _check_blocks(blocks),
-        "storage": storage,
-        "preset": preset,
-        "method": method if preset else None,
-        "precision": None if precision == "auto" else precision,
-    }
+    choices = feature_choices(backbone, weights, image_size, blocks, storage, preset, method, precision)
     current = cache.extractions()[0] if dataset is None and not any(choices.values()) else None
     with together(device, current.entry.recipe.precision if current else precision) as hardware:
         if current:
             recipe, choices = current.entry.recipe, current.choices
-            network = loading.restore_backbone(recipe, safetensors.torch.load_file(current.entry.backbone_file()))
+            network = loading.restore_backbone(recipe, current.entry.backbone_file())
         else:
-            network, recipe = _prepare(choices, hardware)
+            network, recipe = prepare_network(choices, hardware)
         say(f"{data.name}: {len(data.images)} images through {recipe}, in {recipe.precision} on {hardware.device}")
         for note in data.notes:
             say(note)
-        entry = cache.entry(recipe)
         keys, problems = cache.keys(data)
-        if leaked := leaks(data, keys):
-            raise list_problems("Some images are in both train and test.", [*leaked, *problems])
+        refuse_leaks(data, keys, problems)
+        entry = store_network(network, recipe, cache, hardware)
         with locked(entry.folder) if hardware.is_first else nullcontext():
-            if hardware.is_first and not entry.exists:
-                entry.create(recipe, safetensors.torch.save(network.state_dict()))
             todo = hardware.agree(_missing(entry, keys) if hardware.is_first else keys)
-            problems += _extract(network, entry, data, keys, todo, hardware, batch_size or inference_batch(hardware))
+            problems += _extract(network, entry, data, keys, todo, hardware, batch_size or hardware.inference_batch)
         if problems:
             raise list_problems(
                 f"{len(problems)} of the images cannot be read. The others are extracted and kept: mend or "
@@ -92,45 +80,6 @@ def extract(
         if hardware.is_first:
             cache.make_current(Extraction(data.source, entry, choices))
     return {"extracted": len(todo), "reused": len(keys) - len(todo)}
-
-
-def _check_blocks(blocks: Sequence[int] | str | None) -> list[int] | None:
-    try:
-        return None if blocks is None else list(parse_blocks(blocks))
-    except ValueError as error:
-        raise UsageError(f"--blocks {blocks}: {error}.") from None
-
-
-def _prepare(choices: dict[str, Any], hardware: Hardware) -> tuple[Backbone, Recipe]:
-    """The network and recipe that the user's choices amount to."""
-    storage = choices["storage"] or "float16"
-    if storage not in get_args(Storage):
-        raise UsageError(f"--storage is one of {', '.join(get_args(Storage))}, not '{storage}'.")
-    paper = presets.paper_images(choices["method"]) if presets.check_preset(choices["preset"]) else None
-    name = loading.full_name(choices["backbone"] or (paper.backbone if paper else presets.DEFAULT_BACKBONE))
-    size = choices["image_size"]
-    size = (paper.size if paper else 224) if size is None else size
-    if size not in IMAGE_SIZES:
-        raise UsageError(f"--image-size is between {IMAGE_SIZES[0]} and {IMAGE_SIZES[-1]}, not {size}.")
-    plan = Preprocessing(**(paper.preprocessing(size) if paper else loading.own_preprocessing(name, size)))
-    network = loading.load_backbone(name, choices["weights"], plan)
-    blocks = choices["blocks"] or network.default_blocks
-    if blocks[0] < 1 or blocks[-1] > network.depth:
-        raise UsageError(f"{name} has blocks 1 to {network.depth}. Choose --blocks among them.")
-    try:
-        taps = network.taps(blocks)
-    except (RuntimeError, AssertionError) as error:
-        raise UsageError(f"{name} cannot run at {size} px ({error}). Choose another --image-size.") from error
-    return network, Recipe(
-        backbone=name,
-        weights=loading.digest(network),
-        pretraining=loading.pretraining(name, choices["weights"]),
-        depth=network.depth,
-        preprocessing=plan,
-        taps=taps,
-        precision=hardware.precision,
-        storage=storage,  # type: ignore[arg-type]
-    )
 
 
 def _missing(entry: Entry, keys: np.ndarray) -> np.ndarray:
@@ -159,6 +108,6 @@ def _extract(
     # Each process takes whole batches, so that every image meets the same arithmetic as in one process.
     mine = todo[np.arange(len(todo)) // batch_size % hardware.processes == hardware.rank]
     network = for_inference(network, hardware.device, hardware.dtype)
-    with progress("Extracting", len(mine)) as advance:
+    with progress("Extracting", len(mine)) as advance, memory_advice(f"Lower --batch-size from {batch_size}."):
         problems = write_features(network, recipe, data.images, keys, mine, entry.folder, hardware, batch_size, advance)
     return [problem for found in hardware.gather(problems) for problem in found]

@@ -10,9 +10,10 @@ import numpy as np
 from zsltool.config.recipe import Recipe
 from zsltool.config.workspace import Location, Workspace
 from zsltool.data.record import Dataset, Source
-from zsltool.data.sources import BENCHMARKS, make_source
+from zsltool.data.sources import BENCHMARKS, leaks, make_source
 from zsltool.errors import UsageError, ZslError
 from zsltool.store.cache import Cache, Extraction
+from zsltool.store.run import RunFolder
 from zsltool.store.shards import Rows
 
 
@@ -59,7 +60,15 @@ def choose_source(
     return make_source(current.dataset, root, unseen or current.unseen, vectors or earlier_vectors)
 
 
-def choose_extraction(dataset: Location, backbone: str | None, workspace: Workspace) -> Extraction:
+def run_source(run: RunFolder, dataset: Location, workspace: Workspace) -> Source:
+    """The data set that a run was trained on, which --dataset or --data-root finds after a move."""
+    source = run.plan.source
+    root = workspace.data_root if workspace.data_root_given else Path(source.data_root)
+    named = source.dataset if dataset is None or str(dataset) == run.plan.dataset else str(dataset)
+    return make_source(named, root, source.unseen, Path(source.class_vectors) if source.class_vectors else None)
+
+
+def find_extraction(dataset: Location, backbone: str | None, workspace: Workspace) -> Extraction | None:
     """The latest extraction of this data set with this backbone; either may be left open."""
 
     def matches(extraction: Extraction) -> bool:
@@ -72,8 +81,11 @@ def choose_extraction(dataset: Location, backbone: str | None, workspace: Worksp
         moved = moved and Path(source.data_root) != workspace.data_root.resolve()
         return named and not moved and backbone in (None, name, name.partition(".")[0])
 
-    found = next(filter(matches, Cache(workspace.cache_dir).extractions()), None)
-    if found is None:
+    return next(filter(matches, Cache(workspace.cache_dir).extractions()), None)
+
+
+def choose_extraction(dataset: Location, backbone: str | None, workspace: Workspace) -> Extraction:
+    if (found := find_extraction(dataset, backbone, workspace)) is None:
         root = workspace.data_root if workspace.data_root_given else None
         mend = command_line("extract", {"dataset": dataset or "NAME", "data_root": root, "backbone": backbone})
         which = "such " if dataset or backbone or root else ""
@@ -111,7 +123,14 @@ def readable_keys(dataset: Dataset, workspace: Workspace) -> np.ndarray:
     keys, problems = Cache(workspace.cache_dir).keys(dataset)
     if problems:
         raise list_problems("Some images cannot be read. Mend them, then run `zsltool extract`.", problems)
+    refuse_leaks(dataset, keys)
     return keys
+
+
+def refuse_leaks(dataset: Dataset, keys: np.ndarray, problems: Sequence[str] = ()) -> None:
+    """A benchmark is used as published, its few duplicates included: `check` counts them."""
+    if dataset.source.dataset not in BENCHMARKS and (leaked := leaks(dataset, keys)):
+        raise list_problems("Some images are in both train and test.", [*leaked, *problems])
 
 
 def complete_rows(extraction: Extraction, keys: np.ndarray) -> Rows:

@@ -33,7 +33,11 @@ CLASSES, CLASS_ARRAYS, OUTCOMES, EMBEDDINGS, POOLED = (
     "test-embeddings.npy",
     "test-pooled.npy",
 )
+SWEEP, REPORT, EXPLANATIONS = "sweep", "report.html", "explanations"
+"""Where eval, report and explain write unless told otherwise."""
 FINAL = "final"
+_SCRATCH = (CHECKPOINT, "draft-*.safetensors", PLAN)
+_DERIVED = (f"{SWEEP}.csv", f"{SWEEP}.png", REPORT)
 _FITS = (f"{FINAL}.safetensors", "calibration-[123].safetensors")
 _CONTENTS = (*_FITS, BACKBONE, METHOD_FILE, CLASSES, CLASS_ARRAYS, OUTCOMES, EMBEDDINGS, POOLED)
 _NAME = re.compile(r"\w[\w.,+=@ -]{0,119}")
@@ -58,6 +62,10 @@ class Plan(Frozen):
     recipe: Recipe
     training_digest: str
     """Of the training images and their classes."""
+    data_digest: str
+    """Of those, the test images and the unseen classes."""
+    tuned_from: int | None
+    """The first block of the backbone that may differ from the pretrained one."""
     commands: tuple[str, ...]
     """Those that repeat the run, from `extract` on."""
     version: str
@@ -134,7 +142,14 @@ class RunFolder:
         return path
 
     def weights_file(self, fit: str) -> Path:
-        return self.folder / f"{fit}.safetensors"
+        return self.verified(f"{fit}.safetensors")
+
+    def draft_file(self, fit: str) -> Path:
+        """A finished fit of an unfinished run."""
+        return self.folder / f"draft-{fit}.safetensors"
+
+    def keep_weights(self, fit: str, file: Path) -> None:
+        files.share(file, self.folder / f"{fit}.safetensors")
 
     def begin(self, plan: Plan) -> None:
         write_record(self.folder / PLAN, plan.model_dump(mode="json"))
@@ -142,11 +157,14 @@ class RunFolder:
     def finish(self, record: Record) -> None:
         sums = {path.name: checksum(path) for pattern in _CONTENTS for path in self.folder.glob(pattern)}
         write_record(self.folder / RECORD, record.model_dump(mode="json") | {"checksums": sums})
-        for name in (PLAN, CHECKPOINT):
-            (self.folder / name).unlink(missing_ok=True)
+        self.tidy()
+
+    def tidy(self) -> None:
+        for path in [path for pattern in _SCRATCH for path in self.folder.glob(pattern)]:
+            path.unlink()
 
     def remove(self) -> None:
-        files.remove_own(self.folder, (*_CONTENTS, CHECKPOINT, PLAN, RECORD))
+        files.remove_own(self.folder, (*_DERIVED, *_CONTENTS, *_SCRATCH, RECORD))
 
     def write_classes(self, table: ClassTable, word_vectors: np.ndarray | None) -> None:
         words = {} if word_vectors is None else {"word_vectors": word_vectors}

@@ -23,10 +23,6 @@ SHARD_BYTES, SHARD_IMAGES = 2**27, 1024
 """A shard's greatest size: what a kill can cost, and what extraction holds in memory."""
 
 
-def inference_batch(hardware: Hardware) -> int:
-    return 16 if hardware.device.type == "cpu" else 128
-
-
 def write_features(
     backbone: Backbone,
     recipe: Recipe,

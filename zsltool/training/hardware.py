@@ -14,7 +14,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from zsltool.config.recipe import Precision
-from zsltool.errors import UsageError
+from zsltool.errors import UsageError, ZslError
 
 T = TypeVar("T")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -82,6 +82,14 @@ class Hardware:
             return tensor.pin_memory().to(self.device, non_blocking=True)
         return tensor.to(self.device)
 
+    def room(self) -> float:
+        """How many bytes of features may stay on the device."""
+        return torch.cuda.mem_get_info(self.device)[0] / 2 if self.device.type == "cuda" else 2**27
+
+    @property
+    def inference_batch(self) -> int:
+        return 16 if self.device.type == "cpu" else 128
+
     def synchronize(self) -> None:
         if self.device.type != "cpu":
             torch.accelerator.synchronize()
@@ -103,6 +111,18 @@ class Hardware:
     def agree(self, value: T) -> T:
         """The first process's value."""
         return self.gather(value)[0]
+
+
+@contextmanager
+def memory_advice(advice: str) -> Iterator[None]:
+    """Turn running out of memory into a message that ends with `advice`."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # On a CPU and on Apple's GPU, torch raises a plain RuntimeError.
+        if isinstance(error, MemoryError) or any(text in str(error) for text in ("out of memory", "allocate memory")):
+            raise ZslError(f"Out of memory. {advice}") from error
+        raise
 
 
 @contextmanager

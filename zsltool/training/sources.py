@@ -1,27 +1,31 @@
 """Where a head's features come from. This is all that differs between train-head and finetune."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from zsltool.backbone.features import Features
-from zsltool.backbone.network import Backbone
 from zsltool.config.recipe import Tap
 from zsltool.data.images import open_image
 from zsltool.data.record import ImageRef
 from zsltool.data.transforms import augmented_pixels, centre_pixels
 from zsltool.store.shards import Rows, row_bytes
 from zsltool.store.tensors import array_names, to_features, token_map
-from zsltool.training.extraction import inference_batch
 from zsltool.training.hardware import Hardware
+from zsltool.training.memo import PooledMemo
 from zsltool.training.prefetch import chunks, loading_threads, prefetch
+
+if TYPE_CHECKING:  # timm takes seconds to import, and train-head does without it.
+    from zsltool.backbone.network import Backbone
 
 Batch = dict[str, Tensor]
 Seed = tuple[int, ...]
-RESIDENT_SHARE = 0.5
-"""Features stay on a GPU if they take no more than this share of its free memory."""
+POOLED_BATCH = 1024
 
 
 class Source(nn.Module):
@@ -32,13 +36,28 @@ class Source(nn.Module):
     def __init__(self, taps: Sequence[Tap], hardware: Hardware, backbone: Backbone | None = None) -> None:
         super().__init__()
         self.taps, self.hardware, self.backbone = taps, hardware, backbone
+        self.memo = PooledMemo(taps)
+
+    def train(self, mode: bool = True) -> Self:
+        if mode:
+            self.memo.clear()
+        return super().train(mode)
+
+    def load_backbone(self, weights: Mapping[str, Tensor]) -> None:
+        """Replace some of the backbone's weights."""
+        assert self.backbone
+        self.memo.clear()
+        self.backbone.load_state_dict(weights, strict=False)
+
+    def keep_on_device(self, images: np.ndarray, tokens: bool) -> None:
+        """Hold what is loaded for these images on the device, if it fits."""
 
     def load(self, images: np.ndarray, tokens: bool, seed: Seed | None = None) -> Batch:
         """A `seed` asks for augmentation. Without `tokens`, only pooled vectors will be used."""
         raise NotImplementedError
 
     def batch_size(self, tokens: bool) -> int:
-        return inference_batch(self.hardware)
+        return self.hardware.inference_batch
 
     def ahead(self, batches: Iterable[tuple[np.ndarray, Seed | None]], tokens: bool) -> Iterator[Batch]:
         threads = loading_threads(self.hardware.device)
@@ -47,9 +66,16 @@ class Source(nn.Module):
     def features(self, images: np.ndarray, tokens: bool) -> Iterator[Features]:
         """These images' features in order, a batch at a time, unaugmented and without gradients."""
         self.eval()
-        for batch in self.ahead(((part, None) for part in chunks(images, self.batch_size(tokens))), tokens):
+        if not tokens and self.memo.holds(images):
+            for part in chunks(images, POOLED_BATCH):
+                yield Features([], [self.hardware.receive(pooled) for pooled in self.memo.read(part)])
+            return
+        parts = list(chunks(images, self.batch_size(tokens)))
+        for part, batch in zip(parts, self.ahead(((part, None) for part in parts), tokens), strict=True):
             with torch.no_grad(), self.hardware.autocast():
                 features = self(batch)
+            if self.backbone:
+                self.memo.write(part, features.pooled)
             yield features
 
 
@@ -64,12 +90,11 @@ class CachedSource(Source):
         return array_names(self.rows.recipe, self.stored, tokens)
 
     def batch_size(self, tokens: bool) -> int:
-        return 2 * super().batch_size(tokens) if tokens else 1024
+        return 2 * super().batch_size(tokens) if tokens else POOLED_BATCH
 
-    def keep_on_device(self, images: np.ndarray, tokens: bool, room: float) -> None:
-        """Hold these images' rows on the device, if they fit in `room` bytes."""
+    def keep_on_device(self, images: np.ndarray, tokens: bool) -> None:
         layout = {name: self.rows.layout[name] for name in self.names(tokens)}
-        if len(images) * row_bytes(layout) > room:
+        if len(images) * row_bytes(layout) > self.hardware.room():
             return
         resident: Batch = {}
         size = self.batch_size(tokens)
@@ -106,7 +131,7 @@ class TailSource(CachedSource):
         return super().names(tokens=True)
 
     def batch_size(self, tokens: bool) -> int:
-        return inference_batch(self.hardware)
+        return self.hardware.inference_batch
 
     def forward(self, batch: Batch) -> Features:
         maps = {tap.block: token_map(batch, tap, self.hardware.dtype) for tap in self.stored}

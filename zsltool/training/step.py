@@ -28,7 +28,7 @@ class Model(nn.Module):
     def load_trained_state(self, tensors: Mapping[str, Tensor]) -> None:
         self.head.load_state_dict(under("head", tensors))
         if self.source.backbone:
-            self.source.backbone.load_state_dict(under("backbone", tensors), strict=False)
+            self.source.load_backbone(under("backbone", tensors))
 
     def largest_weight(self) -> float:
         """NaN if any trained weight is."""

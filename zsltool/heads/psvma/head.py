@@ -1,6 +1,5 @@
 """PSVMA+ whole. Shapes: B images, G granularities, N tokens, A attributes, D channels, C classes."""
 
-from collections.abc import Iterator
 from math import prod
 from typing import Any, NamedTuple
 
@@ -9,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from zsltool.backbone.features import Features
-from zsltool.heads.base import Classes, Examples, Head, Losses, Task, View, WeightedMean
-from zsltool.heads.layers import AttributeTargets, Standardize, cosine, full_precision, regression_loss, sample
+from zsltool.heads.base import Candidates, Classes, Examples, Head, HeldOut, Losses, Task, View, WeightedMean
+from zsltool.heads.layers import AttributeTargets, Standardize, cosine, full_precision, precision_of, regression_loss, sample
 from zsltool.heads.prototype import Prototype
 from zsltool.heads.psvma.adaptor import enlarge, halve, scaled, scales
 from zsltool.heads.psvma.amgf import certainties, fusion_weights
@@ -19,6 +18,7 @@ from zsltool.heads.psvma.debias import debias
 from zsltool.heads.psvma.dsvtm import DSVTM, Granularity
 from zsltool.heads.psvma.mixer import MixerBlock
 from zsltool.heads.psvma.readout import Readout
+from zsltool.heads.psvma.regressed import Regressed
 from zsltool.heads.psvma.scgl import scgl
 from zsltool.heads.psvma.settings import PSVMASettings
 
@@ -67,6 +67,7 @@ class PSVMA(Head):
             Readout(attributes, tap.width, settings.sharpness) for tap in taps if settings.readout
         )
         self.targets = AttributeTargets(attributes, settings.centre_attributes)
+        self.regressed = Regressed(settings, task) if settings.regress else None
         self.prototype = Prototype(settings, task) if settings.prototype_share else None
         for name, parameter in self.named_parameters():
             if settings.zero_residuals and name.rpartition(".")[0].endswith(_RESIDUAL_ENDS):
@@ -133,10 +134,17 @@ class PSVMA(Head):
         return losses
 
     def fit(self, examples: Examples, classes: Classes) -> None:
+        def fused(features: Features) -> Tensor:
+            with precision_of(features.tokens[0]):
+                predicted = self(features).predicted
+            return self.fuse(predicted, self.scores(predicted, classes.seen))
+
+        if self.regressed:
+            self.regressed.fit(((fused(features), labels) for features, labels in examples(tokens=True)), classes.seen)
         if self.prototype:
             self.prototype.fit(examples, classes)
 
-    def search(self, examples: Examples, held_out: Features, classes: Classes) -> Iterator[tuple[dict, Tensor]]:
+    def search(self, examples: Examples, held_out: HeldOut, classes: Classes) -> Candidates:
         if self.prototype:
             yield from self.prototype.search(examples, held_out, classes)
 
@@ -148,7 +156,8 @@ class PSVMA(Head):
     def score(self, embedding: Tensor, attributes: Tensor) -> Tensor:
         size, share = len(self.dsvtm) * self.task.attributes, self.settings.prototype_share
         predicted = embedding[:, :size].unflatten(1, (len(self.dsvtm), -1))
-        scores = self.scores(self.fuse(predicted, self.scores(predicted, attributes)), attributes)
+        fused = self.fuse(predicted, self.scores(predicted, attributes))
+        scores = self.settings.scale * self.regressed(fused, attributes) if self.regressed else self.scores(fused, attributes)
         if self.prototype is None:
             return scores
         return scores.lerp(self.settings.scale * self.prototype.score(embedding[:, size:], attributes), share)

@@ -1,0 +1,92 @@
+"""From a user's choices to a backbone and its recipe."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+import safetensors.torch
+
+from zsltool.backbone import loading
+from zsltool.backbone.network import Backbone
+from zsltool.config import presets
+from zsltool.config.recipe import Preprocessing, Recipe, Storage
+from zsltool.config.settings import parse_blocks
+from zsltool.config.workspace import Location
+from zsltool.errors import UsageError
+from zsltool.store.cache import Cache, Entry
+from zsltool.store.files import locked
+from zsltool.training.hardware import Hardware
+
+IMAGE_SIZES = range(16, 2049)
+
+
+def feature_choices(
+    backbone: str | None,
+    weights: Location,
+    image_size: int | None,
+    blocks: Sequence[int] | str | None,
+    storage: str | None,
+    preset: str | None,
+    method: str,
+    precision: str,
+) -> dict[str, Any]:
+    """The options of `extract` that choose a recipe, as plain JSON. What was not chosen is None."""
+    return {
+        "backbone": backbone,
+        "weights": weights and (str(weights) if weights == loading.RANDOM else str(Path(weights).absolute())),
+        "image_size": image_size,
+        "blocks": _check_blocks(blocks),
+        "storage": storage,
+        "preset": preset,
+        "method": method if preset else None,
+        "precision": None if precision == "auto" else precision,
+    }
+
+
+def _check_blocks(blocks: Sequence[int] | str | None) -> list[int] | None:
+    try:
+        return None if blocks is None else list(parse_blocks(blocks))
+    except ValueError as error:
+        raise UsageError(f"--blocks {blocks}: {error}.") from None
+
+
+def prepare_network(choices: dict[str, Any], hardware: Hardware) -> tuple[Backbone, Recipe]:
+    """The network and recipe that the user's choices amount to."""
+    storage = choices["storage"] or "float16"
+    if storage not in get_args(Storage):
+        raise UsageError(f"--storage is one of {', '.join(get_args(Storage))}, not '{storage}'.")
+    paper = presets.paper_images(choices["method"]) if presets.check_preset(choices["preset"]) else None
+    name = loading.full_name(choices["backbone"] or (paper.backbone if paper else presets.DEFAULT_BACKBONE))
+    size = choices["image_size"]
+    size = (paper.size if paper else 224) if size is None else size
+    if size not in IMAGE_SIZES:
+        raise UsageError(f"--image-size is between {IMAGE_SIZES[0]} and {IMAGE_SIZES[-1]}, not {size}.")
+    plan = Preprocessing(**(paper.preprocessing(size) if paper else loading.own_preprocessing(name, size)))
+    network = loading.load_backbone(name, choices["weights"], plan)
+    blocks = choices["blocks"] or network.default_blocks
+    if blocks[0] < 1 or blocks[-1] > network.depth:
+        raise UsageError(f"{name} has blocks 1 to {network.depth}. Choose --blocks among them.")
+    try:
+        taps = network.taps(blocks)
+    except (RuntimeError, AssertionError) as error:
+        raise UsageError(f"{name} cannot run at {size} px ({error}). Choose another --image-size.") from error
+    return network, Recipe(
+        backbone=name,
+        weights=loading.digest(network),
+        pretraining=loading.pretraining(name, choices["weights"]),
+        depth=network.depth,
+        preprocessing=plan,
+        taps=taps,
+        precision=hardware.precision,
+        storage=storage,  # type: ignore[arg-type]
+    )
+
+
+def store_network(network: Backbone, recipe: Recipe, cache: Cache, hardware: Hardware) -> Entry:
+    """The recipe's cache entry, made if need be."""
+    entry = cache.entry(recipe)
+    if hardware.is_first and not entry.exists:
+        with locked(entry.folder):
+            if not entry.exists:
+                entry.create(recipe, safetensors.torch.save(network.state_dict()))
+    return hardware.agree(entry)
