@@ -1,1 +1,46 @@
-"""Generalized zero-shot learning from attributes."""
+"""Generalized zero-shot learning from attributes.
+
+Each command is a function here. It is imported when first used, so that `evaluate` never waits for torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from zsltool.config.workspace import Workspace
+from zsltool.errors import UsageError, ZslError
+
+if TYPE_CHECKING:
+    from zsltool.stages.ablate import ablate
+    from zsltool.stages.evaluate import evaluate
+    from zsltool.stages.explain import explain
+    from zsltool.stages.extract import extract
+    from zsltool.stages.finetune import finetune
+    from zsltool.stages.manage import check, download, list_runs
+    from zsltool.stages.predict import load
+    from zsltool.stages.report import write_report
+    from zsltool.stages.train import train_head
+
+__all__ = [
+    "UsageError",
+    "Workspace",
+    "ZslError",
+    "ablate",
+    "check",
+    "download",
+    "evaluate",
+    "explain",
+    "extract",
+    "finetune",
+    "list_runs",
+    "load",
+    "train_head",
+    "write_report",
+]
+_MODULES = {"load": "predict", "train_head": "train", "write_report": "report"}
+_MODULES |= dict.fromkeys(("check", "download", "list_runs"), "manage")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'zsltool' has no attribute '{name}'")
+    return getattr(import_module(f"zsltool.stages.{_MODULES.get(name, name)}"), name)

@@ -22,13 +22,13 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
-def _is_speaker() -> bool:
+def is_speaker() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
 def say(message: str) -> None:
     """Print a notice. Under torchrun only the first process speaks."""
-    if _is_speaker():
+    if is_speaker():
         print(printable(message), file=sys.stderr, flush=True)
 
 
@@ -41,8 +41,13 @@ def readable_size(size: float) -> str:
 
 
 @contextmanager
-def progress(title: str, total: int, unit: str = "images", done: int = 0) -> Iterator[Advance]:
-    """Show the count, rate and time left of long work. Yields `advance(count, status)`."""
+def progress(
+    title: str, total: int | None, unit: str = "images", done: int = 0, live: bool = True
+) -> Iterator[Advance]:
+    """Show the count, rate and time left of long work. Yields `advance(count, status)`.
+
+    `live` is False where results go to the same terminal.
+    """
     started = spoken = time.monotonic()
     at_start, latest = done, ""
 
@@ -50,6 +55,8 @@ def progress(title: str, total: int, unit: str = "images", done: int = 0) -> Ite
         nonlocal done, latest
         done, latest = done + count, status or latest
         rate = (done - at_start) / max(time.monotonic() - started, 1e-9)
+        if total is None:
+            return f"{done} {unit}, {rate:.1f}/s"
         left = timedelta(seconds=round(max(total - done, 0) / rate)) if rate else "?"
         return f"{done}/{total} {unit}, {rate:.1f}/s, {left} left  {latest}".rstrip()
 
@@ -60,14 +67,16 @@ def progress(title: str, total: int, unit: str = "images", done: int = 0) -> Ite
             spoken = time.monotonic()
             say(f"{title}: {line}")
 
-    if not (sys.stderr.isatty() and _is_speaker()):
+    if not (live and sys.stderr.isatty() and is_speaker()):
         yield advance_piped
     else:
         from rich.console import Console
         from rich.progress import BarColumn, Progress, TextColumn
 
         name, state = (TextColumn(f"{{task.{key}}}", markup=False) for key in ("description", "fields[line]"))
-        with Progress(name, BarColumn(16), state, console=Console(stderr=True), transient=True) as bar:
+        with Progress(
+            name, BarColumn(16), state, console=Console(stderr=True), transient=True, redirect_stdout=False
+        ) as bar:
             task = bar.add_task(printable(title), total=total, completed=done, line="")
 
             def advance_live(count: int, status: str = "") -> None:

@@ -3,7 +3,6 @@
 import difflib
 import hashlib
 import logging
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import safetensors.torch
 import timm
 import torch
 from timm.models import get_pretrained_cfg, split_model_name_tag
-from torch import Tensor, nn
+from torch import nn
 
 from zsltool.backbone.network import Backbone, has_token_blocks
 from zsltool.config.recipe import Preprocessing, Recipe
@@ -24,7 +23,9 @@ _CORPORA = {
     "in22k": f"ImageNet-21k, {_OVERLAP}",
     "in12k": f"ImageNet-12k, {_OVERLAP}",
     "lvd": f"LVD, web-scale, {_OVERLAP}",
-    **dict.fromkeys(("laion", "openai", "webli", "dfn", "datacomp", "swag", "ig1b"), f"web-scale data, {_OVERLAP}"),
+    **dict.fromkeys(
+        ("laion", "openai", "webli", "dfn", "datacomp", "swag", "ig1b"), f"web-scale data, {_OVERLAP}"
+    ),
 }
 
 
@@ -46,7 +47,9 @@ def full_name(name: str) -> str:
 def pretraining(name: str, weights: str | None) -> str:
     """What the weights were trained on, as far as their timm tag tells."""
     if weights is not None:
-        return "none (random weights)" if weights == RANDOM else f"unknown (weights from {Path(weights).name})"
+        return (
+            "none (random weights)" if weights == RANDOM else f"unknown (weights from {Path(weights).name})"
+        )
     tag = split_model_name_tag(name)[1]
     found = next((text for mark, text in _CORPORA.items() if mark in tag), None)
     only_1k = tag.endswith("in1k") and "_ft_" not in tag

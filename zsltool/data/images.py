@@ -83,6 +83,11 @@ def open_image(ref: ImageRef) -> Image.Image:
         return _rgb(_crop(image, ref.box, ref.path) if ref.box else image)
 
 
+def upright_rgb(image: Image.Image) -> Image.Image:
+    """`open_image` for a picture that is open already."""
+    return _rgb(ImageOps.exif_transpose(image))
+
+
 def _crop(image: Image.Image, box: Box, path: Path) -> Image.Image:
     left, top = max(box[0], 0), max(box[1], 0)
     right, bottom = min(box[2], image.width), min(box[3], image.height)

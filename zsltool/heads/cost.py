@@ -23,13 +23,15 @@ def count(work: Callable[[], object]) -> int:
     return counter.get_total_flops() // 2
 
 
-@torch.no_grad()
+@torch.enable_grad()  # The counter follows modules through autograd.
 def multiply_adds(head: Head) -> int:
     """What one more image costs `embed`."""
     device = next(iter(head.state_dict().values()), torch.zeros(())).device
 
     def blank(images: int) -> Features:
         taps = head.task.taps
-        return Features.of([torch.ones(images, tap.prefix + tap.patches, tap.width, device=device) for tap in taps], taps)
+        return Features.of(
+            [torch.ones(images, tap.prefix + tap.patches, tap.width, device=device) for tap in taps], taps
+        )
 
     return count(lambda: head.eval().embed(blank(3))) - count(lambda: head.eval().embed(blank(2)))

@@ -80,7 +80,11 @@ class AttributeTargets(nn.Module):
             self.mean = signed_power(seen, 0.5).mean(0)
 
     def forward(self, attributes: Tensor) -> Tensor:
-        return attributes if self.mean is None else F.normalize(signed_power(attributes, 0.5) - self.mean, dim=-1)
+        return (
+            attributes
+            if self.mean is None
+            else F.normalize(signed_power(attributes, 0.5) - self.mean, dim=-1)
+        )
 
 
 def regression_loss(predicted: Tensor, targets: Tensor) -> Tensor:

@@ -3,23 +3,18 @@
 import shutil
 from collections.abc import Sequence
 from contextlib import nullcontext
-from pathlib import Path
-from typing import Any, get_args
 
 import numpy as np
-import safetensors.torch
 
 from zsltool.backbone import loading
 from zsltool.backbone.network import Backbone
 from zsltool.backbone.tuning import for_inference
 from zsltool.config import presets
-from zsltool.config.recipe import Preprocessing, Recipe, Storage
-from zsltool.config.settings import parse_blocks
 from zsltool.config.workspace import Location, Workspace
 from zsltool.console import progress, readable_size, say
 from zsltool.data.record import Dataset
-from zsltool.data.sources import leaks, open_dataset
-from zsltool.errors import UsageError, ZslError
+from zsltool.data.sources import open_dataset
+from zsltool.errors import ZslError
 from zsltool.stages.inputs import choose_source, list_problems, refuse_leaks
 from zsltool.stages.networks import feature_choices, prepare_network, store_network
 from zsltool.store import shards
@@ -27,7 +22,6 @@ from zsltool.store.cache import Cache, Entry, Extraction
 from zsltool.store.files import locked
 from zsltool.training.extraction import write_features
 from zsltool.training.hardware import Hardware, memory_advice, together
-
 
 
 def extract(
@@ -62,7 +56,9 @@ def extract(
             network = loading.restore_backbone(recipe, current.entry.backbone_file())
         else:
             network, recipe = prepare_network(choices, hardware)
-        say(f"{data.name}: {len(data.images)} images through {recipe}, in {recipe.precision} on {hardware.device}")
+        say(
+            f"{data.name}: {len(data.images)} images through {recipe}, in {recipe.precision} on {hardware.device}"
+        )
         for note in data.notes:
             say(note)
         keys, problems = cache.keys(data)
@@ -70,7 +66,9 @@ def extract(
         entry = store_network(network, recipe, cache, hardware)
         with locked(entry.folder) if hardware.is_first else nullcontext():
             todo = hardware.agree(_missing(entry, keys) if hardware.is_first else keys)
-            problems += _extract(network, entry, data, keys, todo, hardware, batch_size or hardware.inference_batch)
+            problems += _extract(
+                network, entry, data, keys, todo, hardware, batch_size or hardware.inference_batch
+            )
         if problems:
             raise list_problems(
                 f"{len(problems)} of the images cannot be read. The others are extracted and kept: mend or "
@@ -103,11 +101,18 @@ def _extract(
     needed, free = len(todo) * shards.row_bytes(shards.layout(recipe)), shutil.disk_usage(entry.folder).free
     space = f"{len(todo)} images to extract need {readable_size(needed)} in {entry.folder}, with {readable_size(free)} free"
     if hardware.agree(needed > free):
-        raise ZslError(f"{space}. Make room, or choose another --cache-dir, fewer --blocks or --storage int8|pooled.")
+        raise ZslError(
+            f"{space}. Make room, or choose another --cache-dir, fewer --blocks or --storage int8|pooled."
+        )
     say(space)
     # Each process takes whole batches, so that every image meets the same arithmetic as in one process.
     mine = todo[np.arange(len(todo)) // batch_size % hardware.processes == hardware.rank]
     network = for_inference(network, hardware.device, hardware.dtype)
-    with progress("Extracting", len(mine)) as advance, memory_advice(f"Lower --batch-size from {batch_size}."):
-        problems = write_features(network, recipe, data.images, keys, mine, entry.folder, hardware, batch_size, advance)
+    with (
+        progress("Extracting", len(mine)) as advance,
+        memory_advice(f"Lower --batch-size from {batch_size}."),
+    ):
+        problems = write_features(
+            network, recipe, data.images, keys, mine, entry.folder, hardware, batch_size, advance
+        )
     return [problem for found in hardware.gather(problems) for problem in found]

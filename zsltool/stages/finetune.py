@@ -17,19 +17,18 @@ from zsltool.config.settings import OPERATIONAL
 from zsltool.config.workspace import Location, Workspace
 from zsltool.console import say
 from zsltool.data.record import Dataset
-from zsltool.data.sources import BENCHMARKS, leaks, open_dataset
+from zsltool.data.sources import open_dataset
 from zsltool.errors import UsageError, ZslError
 from zsltool.stages.inputs import (
     choose_source,
     extract_command,
     find_extraction,
-    list_problems,
     readable_keys,
     run_source,
     serves,
     source_options,
 )
-from zsltool.stages.jobs import Job, Method, Request, training_digest
+from zsltool.stages.jobs import Config, Job, Method, Request, training_digest
 from zsltool.stages.networks import feature_choices, prepare_network, store_network
 from zsltool.store.cache import Cache
 from zsltool.store.run import BACKBONE, FINAL, RunFolder, Runs
@@ -61,7 +60,7 @@ def finetune(
     name: str | None = None,
     preset: str | None = None,
     word_vectors: Location = None,
-    config: Location = None,
+    config: Config = None,
     trust_code: bool = False,
     workspace: Workspace | None = None,
     **settings: Any,
@@ -122,10 +121,14 @@ def _check_shape(parent: RunFolder, method: Method, settings: Any) -> None:
             wanted = method.head_type(settings, task).state_dict()
         fits = {name: t.shape for name, t in wanted.items()} == {name: t.shape for name, t in stored.items()}
     if not fits:
-        raise UsageError(f"These settings change the shape of {parent.name}'s head. Leave them out, or give --fresh-head.")
+        raise UsageError(
+            f"These settings change the shape of {parent.name}'s head. Leave them out, or give --fresh-head."
+        )
 
 
-def finetune_fresh(dataset: Location, backbone: str | None, request: Request, workspace: Workspace) -> RunFolder:
+def finetune_fresh(
+    dataset: Location, backbone: str | None, request: Request, workspace: Workspace
+) -> RunFolder:
     """The backbone is that of the features extracted last. Where there are none, none are needed."""
     method = Method.named(request.method)
     _refuse_closed_form(method)
@@ -137,7 +140,10 @@ def finetune_fresh(dataset: Location, backbone: str | None, request: Request, wo
             entry, commands = extraction.entry, [extract_command(extraction)]
         else:
             choices = feature_choices(backbone, None, None, None, None, request.preset, method.name, "auto")
-            entry, commands = store_network(*prepare_network(choices, hardware), Cache(workspace.cache_dir), hardware), []
+            entry, commands = (
+                store_network(*prepare_network(choices, hardware), Cache(workspace.cache_dir), hardware),
+                [],
+            )
         recipe = entry.recipe
         if request.preset:
             paper = presets.paper_images(method.name)
@@ -147,7 +153,12 @@ def finetune_fresh(dataset: Location, backbone: str | None, request: Request, wo
                 note = f"The paper's backbone is {paper.backbone} at {paper.size} px; this run's is {recipe}."
                 data = replace(data, notes=(*data.notes, note))
         root = source_options(data.source)["data_root"]
-        options = {"fresh_head": True, "dataset": data.source.dataset, "data_root": root, "backbone": recipe.backbone}
+        options = {
+            "fresh_head": True,
+            "dataset": data.source.dataset,
+            "data_root": root,
+            "backbone": recipe.backbone,
+        }
         origin = Origin(data, recipe, entry.backbone_file(), commands, options)
         return _finetune(origin, method, settings, request, workspace, hardware)
 
@@ -183,7 +194,9 @@ def _finetune(
         prepared = for_training(network, hardware.device, hardware.dtype)
         if settings.checkpointing:
             prepared.model.set_grad_checkpointing(True)
-        tail = _tail(prepared, recipe, blocks, after, keys, workspace, hardware) if augment == "none" else None
+        tail = (
+            _tail(prepared, recipe, blocks, after, keys, workspace, hardware) if augment == "none" else None
+        )
         say(
             f"Fine-tuning {parent.name if parent else f'a fresh {method.short_name} head'} on {data.name} and "
             f"{len(unfrozen)} of the blocks of {recipe.backbone}, from {'cached tokens' if tail else 'images'} "

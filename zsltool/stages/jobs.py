@@ -29,6 +29,8 @@ from zsltool.training.hardware import Hardware, memory_advice
 from zsltool.training.protocol import Gamma, carry_out
 from zsltool.training.sources import Source
 
+Config = Location | Mapping[str, Any]
+"""A TOML file of settings, or the settings themselves."""
 _MEMORY_ADVICE = (
     "Raise accumulate (--set accumulate=4 keeps the batch and splits it) or lower batch_size or width; for "
     "finetune, also --set checkpointing=true or a smaller --unfreeze."
@@ -52,11 +54,14 @@ class Request:
         name: str | None,
         preset: str | None,
         word_vectors: Location,
-        config: Location,
+        config: Config,
         settings: Mapping[str, Any],
     ) -> "Request":
         presets.check_preset(preset)
-        overrides = read_overrides(Path(config) if config else None, ()) | dict(settings)
+        given = (
+            config if isinstance(config, Mapping) else read_overrides(Path(config) if config else None, ())
+        )
+        overrides = {**given, **settings}
         words = Path(word_vectors).absolute() if word_vectors else None
         return cls(method and full_method(method), name, preset, words, overrides)
 
@@ -66,14 +71,23 @@ class Request:
         return method.head_type.Settings.parse(base | {"gamma": None} | dict(self.overrides), method.name)
 
     def words(self, data: Dataset) -> np.ndarray | None:
-        return attribute_vectors(Path(self.word_vectors), data.classes.attribute_names) if self.word_vectors else None
+        return (
+            attribute_vectors(Path(self.word_vectors), data.classes.attribute_names)
+            if self.word_vectors
+            else None
+        )
 
     def options(self) -> dict[str, Any]:
         def text(value: Any) -> str:
             return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
         assignments = [f"{key}={text(value)}" for key, value in self.overrides.items()]
-        return {"method": self.method, "preset": self.preset, "word_vectors": self.word_vectors, "set": assignments}
+        return {
+            "method": self.method,
+            "preset": self.preset,
+            "word_vectors": self.word_vectors,
+            "set": assignments,
+        }
 
 
 @dataclass(frozen=True)
@@ -97,7 +111,11 @@ class Method:
         if (path := method_file(name)) is None:
             return cls(name, head_class(name), None)
         code = run.verified(METHOD_FILE).read_bytes()
-        own = path.is_file() and not path.resolve().is_relative_to(run.folder.resolve()) and path.read_bytes() == code
+        own = (
+            path.is_file()
+            and not path.resolve().is_relative_to(run.folder.resolve())
+            and path.read_bytes() == code
+        )
         if not (own or trust_code):
             raise ZslError(
                 f"The run {run.name} needs the code of {path}, which is missing or has changed. It holds a copy, "
@@ -111,7 +129,9 @@ class Method:
 
 
 def _digest(*arrays: np.ndarray | None) -> str:
-    return fingerprint([None if a is None else [a.shape, hashlib.sha256(a.tobytes()).hexdigest()] for a in arrays])
+    return fingerprint(
+        [None if a is None else [a.shape, hashlib.sha256(a.tobytes()).hexdigest()] for a in arrays]
+    )
 
 
 def training_digest(data: Dataset, keys: np.ndarray) -> str:
@@ -154,7 +174,9 @@ class Job:
                 "method": [method.short_name, method.code and method.code.hex()],
                 "preset": self.request.preset,
                 "settings": self.settings.model_dump(mode="json", exclude=set(OPERATIONAL)),
-                "features": self.recipe.model_copy(update={"taps": self.recipe.select(self.settings.blocks)}).key,
+                "features": self.recipe.model_copy(
+                    update={"taps": self.recipe.select(self.settings.blocks)}
+                ).key,
                 "data": data_digest,
                 "words": _digest(self.words),
                 "parent": self.parent and self.parent.record.checksums[f"{FINAL}.safetensors"],
@@ -196,7 +218,15 @@ class Job:
                 with memory_advice(_MEMORY_ADVICE):
                     head_type, source = self.method.head_type, self.source()
                     fitter = Fitter(
-                        run, self.data, head_type, self.settings, source, self.words, self.parent, self.unfrozen, self.tuned
+                        run,
+                        self.data,
+                        head_type,
+                        self.settings,
+                        source,
+                        self.words,
+                        self.parent,
+                        self.unfrozen,
+                        self.tuned,
                     )
                     carry_out(fitter, plan, self.keys, self._fallback_gamma())
             if hardware.is_first:

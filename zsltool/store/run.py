@@ -13,6 +13,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from zsltool.config.recipe import Frozen, Recipe
+from zsltool.config.workspace import Location
 from zsltool.data.record import ClassTable, Source
 from zsltool.errors import UsageError, ZslError
 from zsltool.metrics import Outcomes
@@ -33,8 +34,8 @@ CLASSES, CLASS_ARRAYS, OUTCOMES, EMBEDDINGS, POOLED = (
     "test-embeddings.npy",
     "test-pooled.npy",
 )
-SWEEP, REPORT, EXPLANATIONS = "sweep", "report.html", "explanations"
-"""Where eval, report and explain write unless told otherwise."""
+SWEEP, REPORT = "sweep", "report.html"
+"""Where eval and report write unless told otherwise."""
 FINAL = "final"
 _SCRATCH = (CHECKPOINT, "draft-*.safetensors", PLAN)
 _DERIVED = (f"{SWEEP}.csv", f"{SWEEP}.png", REPORT)
@@ -102,6 +103,9 @@ def _write_arrays(path: Path, **arrays: Any) -> None:
 @dataclass(frozen=True)
 class RunFolder:
     folder: Path
+
+    def __fspath__(self) -> str:
+        return str(self.folder.absolute())
 
     @property
     def name(self) -> str:
@@ -181,7 +185,9 @@ class RunFolder:
     def classes(self) -> ClassTable:
         text, arrays = read_record(self.verified(CLASSES), self.remedy), self.class_arrays
         names, attribute_names = tuple(text["names"]), tuple(text["attribute_names"])
-        return ClassTable(names, arrays["seen"], attribute_names, arrays["attributes"], text["groups"], text["encoding"])
+        return ClassTable(
+            names, arrays["seen"], attribute_names, arrays["attributes"], text["groups"], text["encoding"]
+        )
 
     def write_outcomes(self, outcomes: Outcomes, keys: np.ndarray) -> None:
         _write_arrays(self.folder / OUTCOMES, keys=keys, **outcomes._asdict())
@@ -198,7 +204,11 @@ class RunFolder:
 
             def append(rows: np.ndarray) -> None:
                 if not file.tell():
-                    header = {"descr": rows.dtype.str, "fortran_order": False, "shape": (count, *rows.shape[1:])}
+                    header = {
+                        "descr": rows.dtype.str,
+                        "fortran_order": False,
+                        "shape": (count, *rows.shape[1:]),
+                    }
                     np.lib.format.write_array_header_1_0(file, header)
                 file.write(rows.tobytes())
 
@@ -206,9 +216,9 @@ class RunFolder:
             if not file.tell():
                 append(np.zeros((0, 0), np.float32))
 
-    def rows(self, name: str) -> np.ndarray:
-        """One row a test image, mapped from the disk."""
-        return np.load(self.verified(name), mmap_mode="r")
+    def rows(self, name: str, images: np.ndarray) -> np.ndarray:
+        """These test images' rows of a .npy."""
+        return np.array(np.load(self.verified(name), mmap_mode="r")[images])
 
 
 @dataclass(frozen=True)
@@ -218,22 +228,31 @@ class Runs:
     def named(self, name: str) -> RunFolder:
         """The place of a run that may not exist yet."""
         if not _NAME.fullmatch(name) or name != name.strip():
-            raise UsageError(f"'{name}' cannot name a run. Use up to 120 letters, digits and . _ - + = characters.")
+            raise UsageError(
+                f"'{name}' cannot name a run. Use up to 120 letters, digits and . _ - + = characters."
+            )
         return RunFolder(self.folder / name)
 
     def all(self) -> list[RunFolder]:
         return [run for run in map(RunFolder, sorted(self.folder.glob("*/"))) if run.started]
 
-    def find(self, run: str | Path | None) -> RunFolder:
+    def find(self, run: Location) -> RunFolder:
         """By name or by path; without either, the current one."""
-        if run is None:
-            if not (self.folder / _CURRENT).is_file():
-                raise ZslError(f"There is no current run in {self.folder}. Run `zsltool train-head`, or give --run.")
-            run = str(read_record(self.folder / _CURRENT, "Delete it, and give --run.").get("run"))
+        if (run := run or self.current()) is None:
+            raise ZslError(
+                f"There is no current run in {self.folder}. Run `zsltool train-head`, or give --run."
+            )
         for found in map(RunFolder, (self.folder / run, Path(run).expanduser().resolve())):
             if found.started:
                 return found
-        raise ZslError(f"There is no run '{run}' in {self.folder}. `zsltool runs` lists those that --run takes.")
+        raise ZslError(
+            f"There is no run '{run}' in {self.folder}. `zsltool runs` lists those that --run takes."
+        )
+
+    def current(self) -> str | None:
+        path = self.folder / _CURRENT
+        name = str(read_record(path, "Delete it, and give --run.").get("run")) if path.is_file() else None
+        return name if name and RunFolder(self.folder / name).started else None
 
     def make_current(self, run: RunFolder) -> None:
         write_record(self.folder / _CURRENT, {"run": run.name})

@@ -53,7 +53,9 @@ def write_shard(folder: Path, keys: np.ndarray, arrays: Mapping[str, np.ndarray]
 
 
 def _damaged(path: Path) -> ZslError:
-    return damaged(path, "Delete this cache file and run `zsltool extract` again: only its images are redone.")
+    return damaged(
+        path, "Delete this cache file and run `zsltool extract` again: only its images are redone."
+    )
 
 
 class Shard:
@@ -77,6 +79,10 @@ class Shard:
                     file.readinto(target)
                     if zlib.crc32(target) != self.checksums[name][row]:
                         raise _damaged(self.path)
+
+
+def count_rows(folder: Path) -> int:
+    return sum(len(Shard(path, {}).keys) for path in folder.glob(PATTERN))
 
 
 class Rows:

@@ -72,13 +72,17 @@ def train(
     """Take the schedule's gradient steps. `after_epoch` may add values to each epoch's losses."""
     hardware, schedule = model.source.hardware, Schedule(settings, split.train_labels)
     if schedule.batch_size < hardware.processes:
-        raise UsageError(f"A batch of {schedule.batch_size} is too small for {hardware.processes} processes. Raise batch_size.")
+        raise UsageError(
+            f"A batch of {schedule.batch_size} is too small for {hardware.processes} processes. Raise batch_size."
+        )
     stepper = Stepper(model, classes, settings)
     start, history, sums = checkpoint.restore(stepper)
     shares, labelled = tee(batch[hardware.rank :: hardware.processes] for batch in schedule.batches(start))
     requests = ((split.train[share], (settings.seed, step)) for step, share in enumerate(shares, start))
     batches = zip(model.source.ahead(requests, model.head.reads_tokens), labelled, strict=True)
-    running = {name: torch.tensor(value, device=hardware.device) * hardware.is_first for name, value in sums.items()}
+    running = {
+        name: torch.tensor(value, device=hardware.device) * hardware.is_first for name, value in sums.items()
+    }
     saved = looked = time.monotonic()
     next_look, last_look, size = start + 1, start, schedule.batch_size
 
@@ -94,7 +98,9 @@ def train(
             if step < next_look and within < schedule.per_epoch:
                 continue
 
-            sums = dict(zip(running, hardware.total(torch.stack(list(running.values()))).tolist(), strict=True))
+            sums = dict(
+                zip(running, hardware.total(torch.stack(list(running.values()))).tolist(), strict=True)
+            )
             _require_finite({f"the loss '{name}'": value for name, value in sums.items()}, step)
             means = {name: value / within for name, value in sums.items()}
             status = ", ".join(f"{name} {value:.3g}" for name, value in means.items())

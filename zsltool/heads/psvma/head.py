@@ -9,7 +9,15 @@ from torch import Tensor, nn
 
 from zsltool.backbone.features import Features
 from zsltool.heads.base import Candidates, Classes, Examples, Head, HeldOut, Losses, Task, View, WeightedMean
-from zsltool.heads.layers import AttributeTargets, Standardize, cosine, full_precision, precision_of, regression_loss, sample
+from zsltool.heads.layers import (
+    AttributeTargets,
+    Standardize,
+    cosine,
+    full_precision,
+    precision_of,
+    regression_loss,
+    sample,
+)
 from zsltool.heads.prototype import Prototype
 from zsltool.heads.psvma.adaptor import enlarge, halve, scaled, scales
 from zsltool.heads.psvma.amgf import certainties, fusion_weights
@@ -22,7 +30,13 @@ from zsltool.heads.psvma.regressed import Regressed
 from zsltool.heads.psvma.scgl import scgl
 from zsltool.heads.psvma.settings import PSVMASettings
 
-_RESIDUAL_ENDS = ("across_attributes.fc2", "across_channels.fc2", "smid.attention.output", "narrow", "smid.mlp.fc2")
+_RESIDUAL_ENDS = (
+    "across_attributes.fc2",
+    "across_channels.fc2",
+    "smid.attention.output",
+    "narrow",
+    "smid.mlp.fc2",
+)
 
 
 class Pass(NamedTuple):
@@ -48,7 +62,9 @@ class PSVMA(Head):
         self.centre = nn.ModuleList(Standardize(tap.width) for tap in taps if settings.standardize)
         if self.scales[0] > 1:
             self.upsample = nn.ConvTranspose2d(taps[0].width, taps[0].width, 2, stride=2)
-        self.project = nn.ModuleList(nn.Identity() if tap.width == width else nn.Linear(tap.width, width) for tap in taps)
+        self.project = nn.ModuleList(
+            nn.Identity() if tap.width == width else nn.Linear(tap.width, width) for tap in taps
+        )
         if task.word_vectors is None:
             self.learned_words = nn.Parameter(0.2 * torch.randn(attributes, width))
         else:
@@ -57,7 +73,14 @@ class PSVMA(Head):
             nn.init.trunc_normal_(self.word_projection.weight, std=0.01)
         self.mixer = nn.ModuleList(MixerBlock(attributes, width) for _ in taps)
         self.dsvtm = nn.ModuleList(
-            DSVTM(attributes, task.groups, prod(grid), max(int(settings.mix_hidden * scale), 1), width, settings.imse)
+            DSVTM(
+                attributes,
+                task.groups,
+                prod(grid),
+                max(int(settings.mix_hidden * scale), 1),
+                width,
+                settings.imse,
+            )
             for grid, scale in zip(self.grids, self.scales, strict=True)
         )
         self.to_attributes = nn.Linear(width, attributes, bias=False)
@@ -84,7 +107,9 @@ class PSVMA(Head):
 
     def shared_attributes(self) -> list[Tensor]:
         """Each granularity's `S`, (A, D). It does not depend on the image."""
-        shared = self.learned_words if self.task.word_vectors is None else self.word_projection(self.word_vectors)
+        shared = (
+            self.learned_words if self.task.word_vectors is None else self.word_projection(self.word_vectors)
+        )
         return [shared := block(shared) for block in self.mixer]
 
     def adapt(self, tokens: Tensor, g: int) -> Tensor:
@@ -92,7 +117,13 @@ class PSVMA(Head):
         if self.centre:
             tokens = self.centre[g](standardize(tokens))
         grid, scale = self.task.taps[g].grid, self.scales[g]
-        return enlarge(tokens, grid, self.upsample) if scale > 1 else halve(tokens, grid) if scale < 1 else tokens
+        return (
+            enlarge(tokens, grid, self.upsample)
+            if scale > 1
+            else halve(tokens, grid)
+            if scale < 1
+            else tokens
+        )
 
     def forward(self, features: Features) -> Pass:
         granularities, predicted = [], []
@@ -122,15 +153,21 @@ class PSVMA(Head):
         if settings.lambda_cls:
             losses["cls"] = settings.lambda_cls * F.cross_entropy(seen_scores, labels)
         if settings.lambda_reg:
-            losses["reg"] = settings.lambda_reg * regression_loss(predicted, self.targets(classes.seen)[labels, None])
+            losses["reg"] = settings.lambda_reg * regression_loss(
+                predicted, self.targets(classes.seen)[labels, None]
+            )
         if settings.lambda_sem and settings.imse:
             peaks = torch.cat([granularity.peaks for granularity in granularities], 1).float()
-            losses["sem"] = settings.lambda_sem * (peaks - classes.seen[labels, None]).square().mean((0, 2)).sum()
+            losses["sem"] = (
+                settings.lambda_sem * (peaks - classes.seen[labels, None]).square().mean((0, 2)).sum()
+            )
         if settings.lambda_kl and len(granularities) > 1:
             values, weights = scgl(scores, settings.scgl)
             losses["kl"] = WeightedMean(settings.lambda_kl * values, weights)
         if settings.lambda_deb:
-            losses["deb"] = settings.lambda_deb * debias(seen_scores, self.scores(fused, classes.unseen), settings.debias)
+            losses["deb"] = settings.lambda_deb * debias(
+                seen_scores, self.scores(fused, classes.unseen), settings.debias
+            )
         return losses
 
     def fit(self, examples: Examples, classes: Classes) -> None:
@@ -140,7 +177,9 @@ class PSVMA(Head):
             return self.fuse(predicted, self.scores(predicted, classes.seen))
 
         if self.regressed:
-            self.regressed.fit(((fused(features), labels) for features, labels in examples(tokens=True)), classes.seen)
+            self.regressed.fit(
+                ((fused(features), labels) for features, labels in examples(tokens=True)), classes.seen
+            )
         if self.prototype:
             self.prototype.fit(examples, classes)
 
@@ -157,7 +196,11 @@ class PSVMA(Head):
         size, share = len(self.dsvtm) * self.task.attributes, self.settings.prototype_share
         predicted = embedding[:, :size].unflatten(1, (len(self.dsvtm), -1))
         fused = self.fuse(predicted, self.scores(predicted, attributes))
-        scores = self.settings.scale * self.regressed(fused, attributes) if self.regressed else self.scores(fused, attributes)
+        scores = (
+            self.settings.scale * self.regressed(fused, attributes)
+            if self.regressed
+            else self.scores(fused, attributes)
+        )
         if self.prototype is None:
             return scores
         return scores.lerp(self.settings.scale * self.prototype.score(embedding[:, size:], attributes), share)
@@ -167,7 +210,9 @@ class PSVMA(Head):
         scores = self.scores(predicted, attributes)
         certainty, weight = certainties(scores)[0], fusion_weights(scores, self.settings.amgf)[0]
         views = []
-        for g, (granularity, tap, grid) in enumerate(zip(granularities, self.task.taps, self.grids, strict=True)):
+        for g, (granularity, tap, grid) in enumerate(
+            zip(granularities, self.task.taps, self.grids, strict=True)
+        ):
             affinity = granularity.affinity[0].float()
             maps = self.readout[g].attention(affinity) if self.readout else affinity
             caption = f"Block {tap.block}, {grid[0]}×{grid[1]}: certainty {certainty[g]:.2f}, weight {weight[g]:.2f}"

@@ -1,0 +1,48 @@
+"""Parse, call one stage, print. A command imports what it needs when it runs, so that help is quick."""
+
+import errno
+import os
+import signal
+import sys
+from types import FrameType
+
+from zsltool.cli import data, manage, pipeline, results  # noqa: F401  (They register their commands.)
+from zsltool.cli.app import app
+from zsltool.console import printable
+from zsltool.errors import ZslError
+
+
+class _Stopped(BaseException):
+    """Ctrl-C or SIGTERM. typer would end a KeyboardInterrupt without a word."""
+
+
+def _stop(number: int, frame: FrameType | None) -> None:
+    signal.signal(number, signal.SIG_DFL)
+    raise _Stopped(128 + number)
+
+
+def _fail(message: str, status: int) -> None:
+    print(printable(message), file=sys.stderr)
+    sys.exit(status)
+
+
+def main() -> None:
+    os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+    try:
+        app(prog_name="zsltool")
+    except ZslError as error:
+        _fail(f"Error: {error}", error.exit_status)
+    except _Stopped as stop:
+        _fail("Stopped. What was finished is kept, and the same command goes on from there.", stop.args[0])
+    except MemoryError:
+        _fail("Error: out of memory. Lower the batch size, or free some memory.", 1)
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = (
+            "The disk is full. Make room, and the same command goes on"
+            if full
+            else "Check the path and its permissions"
+        )
+        _fail(f"Error: {error}. {remedy}.", 1)
