@@ -94,9 +94,7 @@ def _write_apy(root: Path, pictures: list[np.ndarray]) -> tuple[list[str], list[
             if left:
                 _save(root / folder, [file], [np.hstack(pictures[row - 1 : row + 1])])
         _write_lines(root / "attribute_data" / f"{part}.txt", lines)
-    _write_lines(
-        root / "attribute_data/attribute_names.txt", (f"{n}D Part" for n in range(ATTRIBUTES["apy"]))
-    )
+    _write_lines(root / "attribute_data/attribute_names.txt", (f"{n}D Part" for n in range(ATTRIBUTES["apy"])))
     return classes, files
 
 

@@ -68,9 +68,7 @@ def mean_accuracy(predictions: np.ndarray, labels: np.ndarray, among: np.ndarray
     return float(_shares(labels, among)[predictions == labels].sum())
 
 
-def class_accuracies(
-    predictions: np.ndarray, labels: np.ndarray, classes: int
-) -> tuple[np.ndarray, np.ndarray]:
+def class_accuracies(predictions: np.ndarray, labels: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
     """Each class's accuracy (0 without images) and its number of images."""
     counts = np.bincount(labels, minlength=classes)
     return 100 * np.bincount(labels[predictions == labels], minlength=classes) / np.maximum(counts, 1), counts
@@ -147,9 +145,7 @@ def summarize(outcomes: Outcomes, seen: np.ndarray, gamma: float) -> dict[str, f
     }
 
 
-def bootstrap(
-    outcomes: Outcomes, seen: np.ndarray, gamma: float, draws: int = 2000
-) -> dict[str, tuple[float, float]]:
+def bootstrap(outcomes: Outcomes, seen: np.ndarray, gamma: float, draws: int = 2000) -> dict[str, tuple[float, float]]:
     """95% intervals for U, S, H and ZSL accuracy, from redrawing each class's test images."""
     random = np.random.default_rng(0)
 
@@ -161,8 +157,5 @@ def bootstrap(
 
     predictions = outcomes.predictions(gamma)
     samples = {"unseen": redraw(predictions, ~seen), "seen": redraw(predictions, seen)}
-    samples |= {
-        "harmonic": harmonic_mean(samples["unseen"], samples["seen"]),
-        "zsl": redraw(outcomes.zsl, ~seen),
-    }
+    samples |= {"harmonic": harmonic_mean(samples["unseen"], samples["seen"]), "zsl": redraw(outcomes.zsl, ~seen)}
     return {name: tuple(np.percentile(values, [2.5, 97.5]).tolist()) for name, values in samples.items()}

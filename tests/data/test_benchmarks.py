@@ -59,9 +59,7 @@ def test_classes_are_added_to_a_benchmark_on_either_scale(tmp_path, name, scale)
     classes = open_dataset(generated(tmp_path, name)).classes
     values = np.linspace(0, 0.9, ATTRIBUTES[name])
     rows = [["class", *classes.attribute_names], ["new", *values * scale]]
-    np.testing.assert_allclose(
-        add_classes(classes, write_csv(tmp_path / "new.csv", rows)).attributes[-1], values
-    )
+    np.testing.assert_allclose(add_classes(classes, write_csv(tmp_path / "new.csv", rows)).attributes[-1], values)
 
 
 @pytest.mark.parametrize(
@@ -143,9 +141,7 @@ def test_cub100_as_a_folder_is_the_same_data(shared, tmp_path, scale):
     official = open_dataset(make_source("cub", shared / "data/cub100"))
     classes, training = official.classes, set(official.train.tolist())
     (tmp_path / "images").symlink_to(shared / "data/cub100/CUB_200_2011/images")
-    rows = (
-        [name, *row] for name, row in zip(classes.names, (classes.attributes * scale).tolist(), strict=True)
-    )
+    rows = ([name, *row] for name, row in zip(classes.names, (classes.attributes * scale).tolist(), strict=True))
     write_csv(tmp_path / "classes.csv", [["class", *classes.attribute_names], *rows])
     paths = ["/".join(image.path.parts[-3:]) for image in official.images]
     rows = (

@@ -70,11 +70,7 @@ def test_a_workbook_gives_the_clean_result(tmp_path):
     book = Workbook()
     book.active.append(["Read me first"])
     sheet = book.create_sheet()
-    rows = [
-        ["wren", "brown", 100, False, 0.25],
-        ["jay", "blue", 400, True, 0.5],
-        ["robin", "red", 140.5, 0, 0],
-    ]
+    rows = [["wren", "brown", 100, False, 0.25], ["jay", "blue", 400, True, 0.5], ["robin", "red", 140.5, 0, 0]]
     for row in [["Birds"], [], HEADER.strip().split(","), *rows]:
         sheet.append([None, *row])
     book.save(path := tmp_path / "classes.xlsx")
@@ -143,9 +139,7 @@ def test_measures_in_different_units_count_alike(write):
 
 
 def test_added_classes_are_matched_by_name_and_encoded_alike(write, capsys):
-    added = write(
-        "Head::Mask;notes;Class;LENGTH;colour;head::crest\n0,5;shy;crow;800;Red;yes\n0;;tit;?;blue;0\n"
-    )
+    added = write("Head::Mask;notes;Class;LENGTH;colour;head::crest\n0,5;shy;crow;800;Red;yes\n0;;tit;?;blue;0\n")
     table = add_classes(replace(read(write(CLEAN, "run.csv")), seen=np.ones(3, bool)), added)
     assert (table.names[3:], table.seen.tolist()) == (("crow", "tit"), [True] * 3 + [False] * 2)
     expected = [*EXPECTED, [0, 0, 1, 2, 1, 1], [1, 0, 0, 0.53375, 0, 0]]
@@ -158,9 +152,7 @@ def test_added_classes_are_matched_by_name_and_encoded_alike(write, capsys):
 @pytest.mark.parametrize("given", [1, 100])
 def test_added_classes_may_be_on_the_other_scale(write, trained, given):
     row = np.array([[10, 60, 0, 1]])
-    table = add_classes(
-        read(write(numeric(PERCENT / trained))), write(numeric(row / given, "new"), "new.csv")
-    )
+    table = add_classes(read(write(numeric(PERCENT / trained))), write(numeric(row / given, "new"), "new.csv"))
     np.testing.assert_allclose(table.attributes[3:], row / 100, rtol=1e-6)
 
 

@@ -25,9 +25,7 @@ def root(tmp_path):
     for name in CLASSES[:-1]:
         (root / "images" / name).mkdir(parents=True)
         for number in range(10):
-            Image.fromarray(random.integers(0, 255, (8, 8, 3), np.uint8)).save(
-                root / f"images/{name}/{number}.png"
-            )
+            Image.fromarray(random.integers(0, 255, (8, 8, 3), np.uint8)).save(root / f"images/{name}/{number}.png")
     rows = "".join(f"{name},yes,{100 + number}\n" for number, name in enumerate(CLASSES))
     (root / "classes.csv").write_text("class,crest,length\n" + rows, encoding="utf-8")
     return root

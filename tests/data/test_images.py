@@ -65,9 +65,7 @@ def test_a_box_is_in_the_upright_image_and_clipped_to_it(tmp_path):
         open_image(ImageRef(path, (96, 0, 120, 10)))
 
 
-@pytest.mark.parametrize(
-    ("length", "cause"), [(0, "not an image"), (700, "truncated"), (None, "No such file")]
-)
+@pytest.mark.parametrize(("length", "cause"), [(0, "not an image"), (700, "truncated"), (None, "No such file")])
 def test_a_broken_image_is_named(tmp_path, length, cause):
     PICTURE.save(whole := tmp_path / "whole.jpg")
     if length is not None:

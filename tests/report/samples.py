@@ -65,9 +65,7 @@ def ablation(names: Sequence[str], settings: Sequence[str] = ()) -> content.Abla
     rows = [content.AblationRow(name, scores(at), {"harmonic": 70.0}) for at, name in enumerate(names[:-1])]
     rows += [content.AblationRow(name, {}) for name in names[-1:]]
     rows += [
-        content.AblationRow(
-            f"{setting}={value}", scores(at), {}, setting, value, multiply_adds=(1 + at) * 1e9
-        )
+        content.AblationRow(f"{setting}={value}", scores(at), {}, setting, value, multiply_adds=(1 + at) * 1e9)
         for setting in settings
         for at, value in enumerate((0, 0.001, 0.1, 5))
     ]

@@ -58,11 +58,7 @@ def test_a_long_name_keeps_both_ends():
 
 @pytest.mark.parametrize(
     ("size", "box"),
-    [
-        ((400, 200), (100, 0, 300, 200)),
-        ((150, 500), (5.4, 180.2, 145.4, 320.2)),
-        ((200, 100), (0, -50, 200, 150)),
-    ],
+    [((400, 200), (100, 0, 300, 200)), ((150, 500), (5.4, 180.2, 145.4, 320.2)), ((200, 100), (0, -50, 200, 150))],
 )
 def test_a_map_peaks_at_its_cell_within_the_box(size, box):
     attention = np.zeros((7, 5))
@@ -102,18 +98,14 @@ def test_thinning_keeps_the_ends_the_best_h_and_the_area():
     thin = thinned(curve)
     assert len(thin.gamma) <= 2 * STEPS + 2
     assert (thin.gamma[0], thin.gamma[-1], thin.harmonic.max()) == (-np.inf, np.inf, curve.harmonic.max())
-    assert np.trapezoid(thin.seen, thin.unseen) == pytest.approx(
-        np.trapezoid(curve.seen, curve.unseen), rel=1e-4
-    )
+    assert np.trapezoid(thin.seen, thin.unseen) == pytest.approx(np.trapezoid(curve.seen, curve.unseen), rel=1e-4)
 
 
 def test_the_sweep_marks_only_the_points_it_has():
     curve = samples.curve()
     marks = [text for text in texts(sweep_figure(curve)) if "at γ" in text]
     assert marks == ["honest: H 66.1 at γ = 1.43", "test-tuned: H 72.7 at γ = 2.39"]
-    assert not any(
-        "at γ" in text for text in texts(sweep_figure(replace(curve, honest=None, test_tuned=None)))
-    )
+    assert not any("at γ" in text for text in texts(sweep_figure(replace(curve, honest=None, test_tuned=None))))
 
 
 def test_an_ablation_has_bars_for_names_and_a_panel_for_each_setting():

@@ -30,6 +30,4 @@ class Features(NamedTuple):
 
     @classmethod
     def join(cls, batches: Sequence["Features"]) -> "Features":
-        return cls(
-            *([torch.cat(tap) for tap in zip(*kind, strict=True)] for kind in zip(*batches, strict=True))
-        )
+        return cls(*([torch.cat(tap) for tap in zip(*kind, strict=True)] for kind in zip(*batches, strict=True)))

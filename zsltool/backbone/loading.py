@@ -23,9 +23,7 @@ _CORPORA = {
     "in22k": f"ImageNet-21k, {_OVERLAP}",
     "in12k": f"ImageNet-12k, {_OVERLAP}",
     "lvd": f"LVD, web-scale, {_OVERLAP}",
-    **dict.fromkeys(
-        ("laion", "openai", "webli", "dfn", "datacomp", "swag", "ig1b"), f"web-scale data, {_OVERLAP}"
-    ),
+    **dict.fromkeys(("laion", "openai", "webli", "dfn", "datacomp", "swag", "ig1b"), f"web-scale data, {_OVERLAP}"),
 }
 
 
@@ -47,9 +45,7 @@ def full_name(name: str) -> str:
 def pretraining(name: str, weights: str | None) -> str:
     """What the weights were trained on, as far as their timm tag tells."""
     if weights is not None:
-        return (
-            "none (random weights)" if weights == RANDOM else f"unknown (weights from {Path(weights).name})"
-        )
+        return "none (random weights)" if weights == RANDOM else f"unknown (weights from {Path(weights).name})"
     tag = split_model_name_tag(name)[1]
     found = next((text for mark, text in _CORPORA.items() if mark in tag), None)
     only_1k = tag.endswith("in1k") and "_ft_" not in tag

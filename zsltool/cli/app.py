@@ -31,31 +31,20 @@ def _print_version(asked: bool) -> None:
 
 
 @app.callback()
-def _root(
-    _: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
-) -> None:
+def _root(_: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False) -> None:
     pass
 
 
 DatasetOption = Annotated[
-    str | None,
-    Option("--dataset", help="cub, sun, awa2, apy, imagenet or a folder. Default: the current one."),
+    str | None, Option("--dataset", help="cub, sun, awa2, apy, imagenet or a folder. Default: the current one.")
 ]
 RunOption = Annotated[str | None, Option("--run", help="A run's name or folder. Default: the current one.")]
 DeviceOption = Annotated[str, Option("--device", help="auto, cpu, cuda, cuda:N or mps.")]
 JsonOption = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
-TrustOption = Annotated[
-    bool, Option("--trust-code", help="Run the copy of a FILE.py method that the run holds.")
-]
-UnseenOption = Annotated[
-    list[str] | None, Option("--unseen", help="Classes of a folder to hold out whole: a,b.")
-]
-ClassVectorsOption = Annotated[
-    Path | None, Option("--class-vectors", help="imagenet: a vector for each class.")
-]
-AddClassesOption = Annotated[
-    Path | None, Option("--add-classes", help="A .csv or .xlsx table of more classes.")
-]
+TrustOption = Annotated[bool, Option("--trust-code", help="Run the copy of a FILE.py method that the run holds.")]
+UnseenOption = Annotated[list[str] | None, Option("--unseen", help="Classes of a folder to hold out whole: a,b.")]
+ClassVectorsOption = Annotated[Path | None, Option("--class-vectors", help="imagenet: a vector for each class.")]
+AddClassesOption = Annotated[Path | None, Option("--add-classes", help="A .csv or .xlsx table of more classes.")]
 
 
 def listed(values: list[str] | None) -> list[str]:
@@ -75,23 +64,17 @@ def _training(
     dataset: DatasetOption = None,
     backbone: Annotated[str | None, Option(help="Whose features to use. Default: the current ones.")] = None,
     method: Annotated[
-        str | None,
-        Option(help="psvma+ (the default), dppn, prototype, eszsl, baseline, apn or FILE.py:CLASS."),
+        str | None, Option(help="psvma+ (the default), dppn, prototype, eszsl, baseline, apn or FILE.py:CLASS.")
     ] = None,
-    name: Annotated[
-        str | None, Option(help="The result's name. Default: made from its data and settings.")
-    ] = None,
+    name: Annotated[str | None, Option(help="The result's name. Default: made from its data and settings.")] = None,
     epochs: Annotated[int | None, Option(help="Default: scaled to the data.")] = None,
     seed: Annotated[int | None, Option(help="Default: 0.")] = None,
-    word_vectors: Annotated[
-        Path | None, Option(help="A .npy, GloVe or word2vec file. Default: learned.")
-    ] = None,
+    word_vectors: Annotated[Path | None, Option(help="A .npy, GloVe or word2vec file. Default: learned.")] = None,
     no_calibration: Annotated[bool, Option("--no-calibration", help="Skip the fit that chooses γ.")] = False,
     preset: Annotated[str | None, Option(help="paper: the published model and schedule.")] = None,
     config: Annotated[Path | None, Option(help="A TOML file of settings.")] = None,
     assignments: Annotated[
-        list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="Any setting; `zsltool settings` lists them."),
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting; `zsltool settings` lists them.")
     ] = None,
     device: DeviceOption = "auto",
 ) -> dict[str, Any]:
@@ -99,9 +82,7 @@ def _training(
 
     flags = {"epochs": epochs, "seed": seed, "calibration": False if no_calibration else None}
     flags |= {"device": None if device == "auto" else device}  # type: ignore[dict-item]
-    settings = read_overrides(config, assignments or ()) | {
-        key: v for key, v in flags.items() if v is not None
-    }
+    settings = read_overrides(config, assignments or ()) | {key: v for key, v in flags.items() if v is not None}
     inputs = {"dataset": dataset, "backbone": backbone, "method": method, "name": name, "preset": preset}
     return inputs | {"word_vectors": word_vectors, "config": settings}
 
@@ -133,14 +114,9 @@ def command(name: str) -> Callable[[Callable[..., Result | None]], Callable[...,
             if result := function(**options, **({"as_json": as_json} if "as_json" in own else {})):
                 _finish(result, as_json)
 
-        json_flag = inspect.Parameter(
-            "as_json", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=JsonOption
-        )
+        json_flag = inspect.Parameter("as_json", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=JsonOption)
         spliced = [
-            p
-            for key, own_one in own.items()
-            if key != "as_json"
-            for p in groups.get(key, {key: own_one}).values()
+            p for key, own_one in own.items() if key != "as_json" for p in groups.get(key, {key: own_one}).values()
         ]
         flat = [p.replace(kind=inspect.Parameter.KEYWORD_ONLY) for p in (*spliced, json_flag)]
         run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]

@@ -17,9 +17,7 @@ def _data_options(dataset: str | None, workspace: Workspace) -> list[str]:
 
 
 @command("download")
-def download(
-    *, dataset: Annotated[str, Option(help="cub, sun, awa2, apy or glove.")], workspace: Workspace
-) -> Result:
+def download(*, dataset: Annotated[str, Option(help="cub, sun, awa2, apy or glove.")], workspace: Workspace) -> Result:
     """Fetch and unpack a benchmark, or GloVe's word vectors."""
     from zsltool.stages.manage import download
 

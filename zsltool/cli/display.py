@@ -19,9 +19,7 @@ def next_command(words: str, workspace: Workspace) -> str:
         "--cache-dir": (workspace.cache_dir, usual.cache_dir),
         "--runs-dir": (workspace.runs_dir, usual.runs_dir),
     }
-    return " ".join(
-        [f"zsltool {words}", *(f"{o} {shlex.quote(str(f))}" for o, (f, u) in folders.items() if f != u)]
-    )
+    return " ".join([f"zsltool {words}", *(f"{o} {shlex.quote(str(f))}" for o, (f, u) in folders.items() if f != u)])
 
 
 def show_evaluation(title: str, result: Mapping[str, Any]) -> None:

@@ -59,9 +59,7 @@ def runs(
         own = [str(item.get("settings", {}).get(key, "")) for key in differing]
         return [item["name"], *named, *own, *(item.get(key) for key in METRICS), ", ".join(state)]
 
-    table = Table(
-        ("Run", *map(str.capitalize, facts), *differing, *METRICS.values(), ""), list(map(row, items))
-    )
+    table = Table(("Run", *map(str.capitalize, facts), *differing, *METRICS.values(), ""), list(map(row, items)))
     notes = [item["problem"] for item in items if "problem" in item]
     notes += [f"{item['dataset']}: {n}" for item in items for n in item.get("notes", ()) if "official" in n]
     return _tabled(items, table, f"There are no runs in {workspace.runs_dir}.", notes)
@@ -71,9 +69,7 @@ def runs(
 def cache(
     *,
     action: Annotated[str, Argument(help="list or remove.")] = "list",
-    names: Annotated[
-        list[str] | None, Argument(help="Entries to remove: any unique part of each name.")
-    ] = None,
+    names: Annotated[list[str] | None, Argument(help="Entries to remove: any unique part of each name.")] = None,
     everything: Annotated[bool, Option("--all", help="Remove every entry.")] = False,
     workspace: Workspace,
 ) -> Result:
@@ -107,9 +103,7 @@ def cache(
 
 
 @command("settings")
-def settings(
-    *, method: Annotated[str, Option(help="A method's name, or FILE.py:CLASS.")] = "psvma+"
-) -> Result:
+def settings(*, method: Annotated[str, Option(help="A method's name, or FILE.py:CLASS.")] = "psvma+") -> Result:
     """List a method's settings, for --set and --config."""
     from zsltool.report.tables import Table
     from zsltool.stages.jobs import Method
@@ -119,9 +113,7 @@ def settings(
         {"name": name, "default": field.default, "meaning": " ".join((field.description or "").split())}
         for name, field in fields.items()
     ]
-    return _tabled(
-        items, Table(("Setting", "Default", "Meaning"), [list(map(str, i.values())) for i in items]), "", []
-    )
+    return _tabled(items, Table(("Setting", "Default", "Meaning"), [list(map(str, i.values())) for i in items]), "", [])
 
 
 @command("bench")
@@ -133,9 +125,7 @@ def bench(
     backbone: Annotated[str, Option(help="A timm ViT, given random weights.")] = "vit_base_patch16_224",
     batch_size: Annotated[int | None, Option(min=2, help="Default: 16 on a CPU, else 48.")] = None,
     rounds: Annotated[int, Option(min=1, help="Timings of each; the median counts.")] = 3,
-    float32: Annotated[
-        bool, Option(help="Also time the baselines in float32, as the authors ship them.")
-    ] = True,
+    float32: Annotated[bool, Option(help="Also time the baselines in float32, as the authors ship them.")] = True,
     precision: Annotated[str, Option(help="auto, bfloat16 or float32.")] = "auto",
     device: DeviceOption = "auto",
 ) -> Result:
@@ -148,7 +138,5 @@ def bench(
     titles = {"case": "Case", "unit": "Unit", "ours": "Ours", "baseline": "Baseline", "ratio": "Ratio"}
     titles |= {"float32_baseline": "float32 baseline", "float32_ratio": "Ratio to it"}
     titles |= {"share": "Ours, % of peak", "baseline_share": "Baseline, % of peak", "waiting": "Waiting, %"}
-    table = Table(
-        list(titles.values()), [[item.get(key) for key in titles] for item in items], number_format=".3g"
-    )
+    table = Table(list(titles.values()), [[item.get(key) for key in titles] for item in items], number_format=".3g")
     return _tabled(items, table, "", [item["hardware"] for item in items])

@@ -20,12 +20,8 @@ from zsltool.cli.app import (
 from zsltool.cli.display import next_command, show, show_evaluation
 from zsltool.config.workspace import Location, Workspace
 
-WeightsOption = Annotated[
-    str | None, Option(help="A checkpoint file, or random. Default: the published ones.")
-]
-UnfreezeOption = Annotated[
-    str | None, Option(metavar="N|all", help="How many last blocks to train. Default: 3.")
-]
+WeightsOption = Annotated[str | None, Option(help="A checkpoint file, or random. Default: the published ones.")]
+UnfreezeOption = Annotated[str | None, Option(metavar="N|all", help="How many last blocks to train. Default: 3.")]
 
 
 @command("demo")
@@ -50,15 +46,9 @@ def extract(
     backbone: Annotated[str | None, Option(help="A timm name. Default: ViT-B/16.")] = None,
     weights: WeightsOption = None,
     image_size: Annotated[int | None, Option(help="Default: 224.")] = None,
-    blocks: Annotated[
-        str | None, Option(help="Counted from 1. Default: 9,10,12 of a ViT, else the last.")
-    ] = None,
-    storage: Annotated[
-        str | None, Option(help="float16 (the default), int8, or pooled for no token maps.")
-    ] = None,
-    preset: Annotated[
-        str | None, Option(help="paper: the published backbone, size and preprocessing.")
-    ] = None,
+    blocks: Annotated[str | None, Option(help="Counted from 1. Default: 9,10,12 of a ViT, else the last.")] = None,
+    storage: Annotated[str | None, Option(help="float16 (the default), int8, or pooled for no token maps.")] = None,
+    preset: Annotated[str | None, Option(help="paper: the published backbone, size and preprocessing.")] = None,
     method: Annotated[str, Option(help="Whose paper the preset follows.")] = "psvma+",
     unseen: UnseenOption = None,
     class_vectors: ClassVectorsOption = None,
@@ -108,8 +98,7 @@ def finetune(
 
     training["config"] |= {"unfreeze": unfreeze} if unfreeze else {}
     return _trained(
-        finetune(run, fresh_head=fresh_head, trust_code=trust_code, **training, workspace=workspace),
-        workspace,
+        finetune(run, fresh_head=fresh_head, trust_code=trust_code, **training, workspace=workspace), workspace
     )
 
 
@@ -143,15 +132,7 @@ def ablate(
     training["config"] |= {"unfreeze": unfreeze} if unfreeze else {}
     values = {key: listed([text]) for key, text in map(split_assignment, grid or ())}
     results = ablate(
-        table,
-        grid=values,
-        stage=stage,
-        seeds=seeds,
-        jobs=jobs,
-        out=out or (),
-        run=run,
-        **training,
-        workspace=workspace,
+        table, grid=values, stage=stage, seeds=seeds, jobs=jobs, out=out or (), run=run, **training, workspace=workspace
     )
 
     def show_table() -> None:

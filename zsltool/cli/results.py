@@ -11,15 +11,7 @@ from typing import Annotated, Any, TextIO
 
 from typer import Argument, Option
 
-from zsltool.cli.app import (
-    AddClassesOption,
-    DeviceOption,
-    Result,
-    RunOption,
-    TrustOption,
-    command,
-    listed,
-)
+from zsltool.cli.app import AddClassesOption, DeviceOption, Result, RunOption, TrustOption, command, listed
 from zsltool.cli.display import next_command, show, show_evaluation
 from zsltool.config.workspace import Workspace
 from zsltool.console import progress, say
@@ -35,14 +27,10 @@ _IMAGES_A_TABLE = 64
 def evaluate(
     *,
     run: RunOption = None,
-    sweep_gamma: Annotated[
-        bool, Option("--sweep-gamma", help="Add the exact curve and the test-tuned γ.")
-    ] = False,
+    sweep_gamma: Annotated[bool, Option("--sweep-gamma", help="Add the exact curve and the test-tuned γ.")] = False,
     gamma: Annotated[float | None, Option(help="Use this γ in place of the run's.")] = None,
     scores: Annotated[Path | None, Option(help="Another method's .npz of scores, labels and seen.")] = None,
-    out: Annotated[
-        Path | None, Option(help="Where the curve's CSV and plot go. Default: the run's folder.")
-    ] = None,
+    out: Annotated[Path | None, Option(help="Where the curve's CSV and plot go. Default: the run's folder.")] = None,
     as_json: bool,
     workspace: Workspace,
 ) -> Result:
@@ -71,14 +59,7 @@ def evaluate(
 
 def _rows(item: dict[str, Any]) -> Iterator[tuple[Any, ...]]:
     for rank, p in enumerate(item["predictions"], 1):
-        yield (
-            item["image"],
-            rank,
-            p["class"],
-            p["score"],
-            "yes" if p["seen"] else "no",
-            "; ".join(p["attributes"]),
-        )
+        yield (item["image"], rank, p["class"], p["score"], "yes" if p["seen"] else "no", "; ".join(p["attributes"]))
 
 
 def _write_json(predictions: Predictions, file: TextIO) -> None:
@@ -102,9 +83,7 @@ def _write_table(predictions: Predictions, file: TextIO) -> None:
     from zsltool.report.tables import Table, print_table
 
     while items := list(islice(predictions, _IMAGES_A_TABLE)):
-        rows = [
-            (image if rank == 1 else "", rank, *rest) for item in items for image, rank, *rest in _rows(item)
-        ]
+        rows = [(image if rank == 1 else "", rank, *rest) for item in items for image, rank, *rest in _rows(item)]
         print_table(Table([title.capitalize() for title in _COLUMNS], rows, number_format=".3f"))
 
 
@@ -126,18 +105,14 @@ def predict(
     kinds = {".json"} if as_json else set()
     kinds |= ({".csv"} if as_csv else set()) | ({out.suffix.lower()} if out else set())
     if len(kinds) > 1 or not kinds <= {".csv", ".json"}:
-        raise UsageError(
-            "Choose one format: --csv or --json, or --out with a name that ends in .csv or .json."
-        )
+        raise UsageError("Choose one format: --csv or --json, or --out with a name that ends in .csv or .json.")
     if out and add_classes and out.resolve() == add_classes.resolve():
         raise UsageError(f"--out would overwrite the table {add_classes}. Choose another name.")
     from zsltool.stages.predict import load
     from zsltool.store.files import committing
 
     classifier = load(run, add_classes=add_classes, device=device, trust_code=trust_code, workspace=workspace)
-    say(
-        f"Predicting with {classifier.run.name}: {len(classifier.classes.names)} classes, γ = {classifier.gamma:.4g}"
-    )
+    say(f"Predicting with {classifier.run.name}: {len(classifier.classes.names)} classes, γ = {classifier.gamma:.4g}")
     failures: list[ZslError] = []
 
     def predictions() -> Predictions:
@@ -156,9 +131,7 @@ def predict(
             file = sys.stdout
             if out:
                 partial = stack.enter_context(committing(out))
-                file = stack.enter_context(
-                    partial.open("w", encoding="utf-8", errors="backslashreplace", newline="")
-                )
+                file = stack.enter_context(partial.open("w", encoding="utf-8", errors="backslashreplace", newline=""))
             write = {".json": _write_json, ".csv": _write_csv}[kinds.pop()] if kinds else _write_table
             write(chain(first, items), file)
     if failures:
@@ -171,9 +144,7 @@ def explain(
     *,
     images: ImagesArgument,
     run: RunOption = None,
-    out: Annotated[
-        Path | None, Option(help="A .png, .pdf or .svg file, or a folder. Default: explanations.")
-    ] = None,
+    out: Annotated[Path | None, Option(help="A .png, .pdf or .svg file, or a folder. Default: explanations.")] = None,
     format: Annotated[str, Option(help="png, pdf or svg, for the figures in a folder.")] = "png",
     attributes: Annotated[list[str] | None, Option(help="The attributes or groups to show: a,b.")] = None,
     add_classes: AddClassesOption = None,
@@ -186,10 +157,7 @@ def explain(
     from zsltool.stages.explain import explain
 
     results = explain(**options)
-    lines = (
-        f"{item['image']}: {item['predicted']}, then {item['runner_up']} → {item['figure']}"
-        for item in results
-    )
+    lines = (f"{item['image']}: {item['predicted']}, then {item['runner_up']} → {item['figure']}" for item in results)
     return Result(results, partial(show, "\n".join(lines)))
 
 
@@ -197,15 +165,9 @@ def explain(
 def report(
     *,
     run: RunOption = None,
-    ablation: Annotated[
-        str | None, Option(help="Plot this ablation: alone, or within the report of --run.")
-    ] = None,
-    out: Annotated[
-        Path | None, Option(help="The HTML file; for an ablation alone, also .png, .pdf or .svg.")
-    ] = None,
-    dataset: Annotated[
-        str | None, Option(help="Where the run's data folder is now, if it has moved.")
-    ] = None,
+    ablation: Annotated[str | None, Option(help="Plot this ablation: alone, or within the report of --run.")] = None,
+    out: Annotated[Path | None, Option(help="The HTML file; for an ablation alone, also .png, .pdf or .svg.")] = None,
+    dataset: Annotated[str | None, Option(help="Where the run's data folder is now, if it has moved.")] = None,
     device: DeviceOption = "auto",
     trust_code: TrustOption = False,
     workspace: Workspace,

@@ -53,9 +53,7 @@ class Row:
 
 def table_method(table: str) -> str:
     if table not in TITLES:
-        raise UsageError(
-            f"There is no ablation '{table}'. Give one of {', '.join(TITLES)}, or --grid KEY=A,B."
-        )
+        raise UsageError(f"There is no ablation '{table}'. Give one of {', '.join(TITLES)}, or --grid KEY=A,B.")
     return "psvma+" if table.startswith("psvma") else "dppn"
 
 
@@ -96,13 +94,10 @@ def _psvma_rows(table: str, dataset: str, depth: int) -> list[Row]:
         case "psvma-granularities":
             choices = enumerate([blocks(0), blocks(2, 0), blocks(3, 2, 0), blocks(4, 3, 2, 0)], 1)
             known = {1: paper("dsvtm"), 3: whole}
-            return [
-                Row(f"{n}", taps, known.get(n, {}), setting="granularities", value=n) for n, taps in choices
-            ]
+            return [Row(f"{n}", taps, known.get(n, {}), setting="granularities", value=n) for n, taps in choices]
         case "psvma-scgl":
             return [
-                Row(kind, {"scgl": kind}, paper(f"scgl-{kind}"))
-                for kind in ("l1", "l2", "kl", "jsd", "weighted-kl")
+                Row(kind, {"scgl": kind}, paper(f"scgl-{kind}")) for kind in ("l1", "l2", "kl", "jsd", "weighted-kl")
             ]
         case "psvma-debias":
             return [Row(norm, {"debias": norm}, paper(f"debias-{norm}")) for norm in ("l1", "l2", "hinge")]
@@ -118,9 +113,7 @@ def _dppn_rows(table: str, dataset: str) -> list[Row]:
 
     def without(part: str) -> Row:
         drop = _DPPN_DROPS[part].get(dataset)
-        return Row(
-            f"without {part}", {part: False}, {"harmonic": round(whole["harmonic"] - drop, 1)} if drop else {}
-        )
+        return Row(f"without {part}", {part: False}, {"harmonic": round(whole["harmonic"] - drop, 1)} if drop else {})
 
     match table:
         case "dppn-components":
@@ -134,10 +127,7 @@ def _dppn_rows(table: str, dataset: str) -> list[Row]:
             aggregates = [Row(f"{kind} for concatenation", {"aggregate": kind}) for kind in ("sum", "max")]
             return [Row("DPPN", {}, whole), without("refine"), *aggregates, without("gate")]
         case "dppn-steps":
-            return [
-                Row(f"steps={k}", {"steps": k}, whole if k == 3 else {}, None, "steps", k)
-                for k in range(1, 6)
-            ]
+            return [Row(f"steps={k}", {"steps": k}, whole if k == 3 else {}, None, "steps", k) for k in range(1, 6)]
         case "dppn-lambda":
             return _sweep("lambda_cl", (0, 0.1, 0.5, 1, 2))
     return _sweep("values_per_attribute", sorted({2, 4, 8, 16, presets.values_per_attribute(dataset)}))
@@ -145,9 +135,7 @@ def _dppn_rows(table: str, dataset: str) -> list[Row]:
 
 def table_rows(table: str, dataset: str, depth: int) -> list[Row]:
     """`depth` is the backbone's number of blocks."""
-    return (
-        _psvma_rows(table, dataset, depth) if table_method(table) == "psvma+" else _dppn_rows(table, dataset)
-    )
+    return _psvma_rows(table, dataset, depth) if table_method(table) == "psvma+" else _dppn_rows(table, dataset)
 
 
 def grid_rows(grid: Mapping[str, Sequence[Any]]) -> list[Row]:
@@ -156,9 +144,7 @@ def grid_rows(grid: Mapping[str, Sequence[Any]]) -> list[Row]:
     for values in product(*grid.values()):
         given = dict(zip(grid, values, strict=True))
         name = ", ".join(f"{key}={value}" for key, value in given.items())
-        settings = {
-            key: parse_value(value) if isinstance(value, str) else value for key, value in given.items()
-        }
+        settings = {key: parse_value(value) if isinstance(value, str) else value for key, value in given.items()}
         try:
             (setting, value), *_ = ((key, float(value)) for key, value in given.items())
         except (TypeError, ValueError):

@@ -72,13 +72,9 @@ class Settings(BaseModel):
                 key = str(item["loc"][0]) if item["loc"] else ""
                 if item["type"] == "extra_forbidden":
                     close = difflib.get_close_matches(key, cls.model_fields, 1)
-                    text = f"{method} has no setting '{key}'" + (
-                        f" (did you mean '{close[0]}'?)" if close else ""
-                    )
+                    text = f"{method} has no setting '{key}'" + (f" (did you mean '{close[0]}'?)" if close else "")
                 else:
-                    text = (f"{key}={item['input']}: " if key else "") + item["msg"].removeprefix(
-                        "Value error, "
-                    )
+                    text = (f"{key}={item['input']}: " if key else "") + item["msg"].removeprefix("Value error, ")
                 problems.setdefault(key, text)
             raise UsageError(
                 f"{'; '.join(problems.values())}. `zsltool settings --method {method}` lists the settings."

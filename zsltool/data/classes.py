@@ -70,9 +70,7 @@ def _extended(classes: ClassTable, table: Table, attributes: np.ndarray, problem
             problems.append(f"{where}: the class has no name. Name it or remove the row.")
             continue
         if fold(name) in named:
-            problems.append(
-                f"{where}: the class {name!r} is already {named[fold(name)]}. Rename or remove it."
-            )
+            problems.append(f"{where}: the class {name!r} is already {named[fold(name)]}. Rename or remove it.")
             continue
         named[fold(name)] = line
         kept.append(row)

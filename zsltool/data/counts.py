@@ -4,14 +4,7 @@ import numpy as np
 
 from zsltool.data.record import ClassTable
 
-COUNTS = (
-    "seen_classes",
-    "unseen_classes",
-    "attributes",
-    "train_images",
-    "test_seen_images",
-    "test_unseen_images",
-)
+COUNTS = ("seen_classes", "unseen_classes", "attributes", "train_images", "test_seen_images", "test_unseen_images")
 
 
 def counts(classes: ClassTable, labels: np.ndarray, train: np.ndarray, test: np.ndarray) -> dict[str, int]:

@@ -46,22 +46,16 @@ ARCHIVES = {
         Archive(f"{_SUN}/SUNAttributeDB.tar.gz", "SUNAttributeDB/attributes.mat"),
         Archive(f"{_SUN}/SUNAttributeDB_Images.tar.gz", "images/a"),
     ),
-    "awa2": (
-        _XLSA17,
-        Archive("https://cvml.ista.ac.at/AwA2/AwA2-data.zip", "Animals_with_Attributes2/JPEGImages"),
-    ),
+    "awa2": (_XLSA17, Archive("https://cvml.ista.ac.at/AwA2/AwA2-data.zip", "Animals_with_Attributes2/JPEGImages")),
     "apy": (
         _XLSA17,
         Archive(f"{_APY}/attribute_data.tar.gz", "attribute_data"),
         Archive(f"{_APY}/ayahoo_test_images.tar.gz", "ayahoo_test_images"),
         Archive(
-            "http://host.robots.ox.ac.uk/pascal/VOC/voc2008/VOCtrainval_14-Jul-2008.tar",
-            "VOCdevkit/VOC2008/JPEGImages",
+            "http://host.robots.ox.ac.uk/pascal/VOC/voc2008/VOCtrainval_14-Jul-2008.tar", "VOCdevkit/VOC2008/JPEGImages"
         ),
     ),
-    "glove": (
-        Archive("https://nlp.stanford.edu/data/glove.6B.zip", "glove/glove.6B.300d.txt", into="glove"),
-    ),
+    "glove": (Archive("https://nlp.stanford.edu/data/glove.6B.zip", "glove/glove.6B.300d.txt", into="glove"),),
 }
 _ATTEMPTS = 3
 _TIMEOUT_SECONDS = 30

@@ -141,11 +141,7 @@ def _choose_scales(columns: Sequence[Column], numbers: dict[str, np.ndarray]) ->
 
 
 def _blocks(
-    table: Table,
-    encoding: Sequence[Column],
-    numbers: dict[str, np.ndarray],
-    problems: Problems,
-    notes: list[str],
+    table: Table, encoding: Sequence[Column], numbers: dict[str, np.ndarray], problems: Problems, notes: list[str]
 ) -> list[np.ndarray]:
     """Rows × attributes for each column."""
     blocks, unknown = [], []

@@ -19,12 +19,7 @@ from zsltool.data.splits import held_out_fifth, validation_folds
 from zsltool.data.words import read_matrix, read_vectors
 from zsltool.errors import ZslError
 
-_OFFICIAL = {
-    "seen_classes": 1000,
-    "unseen_classes": 1549,
-    "train_images": 1_281_167,
-    "test_seen_images": 50_000,
-}
+_OFFICIAL = {"seen_classes": 1000, "unseen_classes": 1549, "train_images": 1_281_167, "test_seen_images": 50_000}
 # The dimensions of a word vector form no groups, so any number serves.
 _GROUPS = 10
 
@@ -85,9 +80,7 @@ def read_imagenet(source: Source, problems: Problems) -> Dataset:
     official = not notes
     if empty := [wnid for wnid, names in zip(seen_ids, packed, strict=False) if not len(names)]:
         problems.append(f"{root / 'images'} has no images of the seen classes {some(empty)}. {remedy}")
-    if empty := [
-        wnid for wnid, names in zip(unseen_ids, packed[len(seen_ids) :], strict=False) if not len(names)
-    ]:
+    if empty := [wnid for wnid, names in zip(unseen_ids, packed[len(seen_ids) :], strict=False) if not len(names)]:
         notes.append(f"Unseen classes with no images, which are candidates only: {some(empty)}.")
         official = False
     if not has_val:
@@ -116,7 +109,5 @@ def _class_vectors(source: Source, root: Path, ids: list[str]) -> np.ndarray:
     else:
         found = read_vectors(path, ids)
     if missing := [wnid for wnid in ids if not np.any(found.get(wnid, 0))]:
-        raise ZslError(
-            f"{path} has no vector, or only zeros, for {some(missing)}. Add them or unlist the ids."
-        )
+        raise ZslError(f"{path} has no vector, or only zeros, for {some(missing)}. Add them or unlist the ids.")
     return np.stack([found[wnid] for wnid in ids])

@@ -20,13 +20,9 @@ _SCORES_AT_ONCE = 2**21
 def read_labels(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """Each image's class, and whether each class is seen."""
     with reading(path, _REMEDY), zipfile.ZipFile(path) as archive:
-        if missing := [
-            name for name in ("scores", "labels", "seen") if f"{name}.npy" not in archive.namelist()
-        ]:
+        if missing := [name for name in ("scores", "labels", "seen") if f"{name}.npy" not in archive.namelist()]:
             raise ValueError(f"it has no {', '.join(missing)}")
-        labels, seen = (
-            np.lib.format.read_array(archive.open(f"{name}.npy")).ravel() for name in ("labels", "seen")
-        )
+        labels, seen = (np.lib.format.read_array(archive.open(f"{name}.npy")).ravel() for name in ("labels", "seen"))
         within(MAX_CLASSES, len(seen), "classes", path)
         if not np.isin(seen, (0, 1)).all():
             raise ValueError("seen holds values other than 0 and 1")
@@ -49,14 +45,10 @@ def read_scores(path: Path, images: int, classes: int) -> Iterator[np.ndarray]:
         for start in range(0, images, rows):
             count = min(rows, images - start)
             if whole is None:
-                chunk = np.frombuffer(file.read(count * classes * dtype.itemsize), dtype).reshape(
-                    count, classes
-                )
+                chunk = np.frombuffer(file.read(count * classes * dtype.itemsize), dtype).reshape(count, classes)
             else:
                 chunk = whole[start : start + count]
             # −∞ is a log-probability of zero, and harmless unless no class has more.
             if len(bad := np.flatnonzero(~np.isfinite(chunk.max(1)))):
-                raise ZslError(
-                    f"{path}: row {start + bad[0]} of scores holds NaN or infinity. Mend the scores."
-                )
+                raise ZslError(f"{path}: row {start + bad[0]} of scores holds NaN or infinity. Mend the scores.")
             yield chunk if dtype.kind == "f" else chunk.astype(np.float64)

@@ -37,9 +37,7 @@ class Findings:
     notes: list[str] = field(default_factory=list)
 
 
-def make_source(
-    dataset: str, data_root: Path, unseen: Sequence[str] = (), class_vectors: Path | None = None
-) -> Source:
+def make_source(dataset: str, data_root: Path, unseen: Sequence[str] = (), class_vectors: Path | None = None) -> Source:
     """A benchmark's name wins over a folder of that name, which `./NAME` reaches."""
     name = dataset.lower() if dataset.lower() in BENCHMARKS else _absolute(Path(dataset))
     held_out = tuple(filter(None, map(str.strip, unseen)))

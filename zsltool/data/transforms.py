@@ -41,9 +41,7 @@ def _resized_crop(size: tuple[int, int], random: np.random.Generator) -> Region:
 
 def _pixels(image: Image.Image, plan: Preprocessing, region: Region) -> np.ndarray:
     # Resampling only the region gives the pixels of resize-then-crop for less work.
-    return np.asarray(
-        image.resize((plan.size, plan.size), Image.Resampling[plan.interpolation.upper()], region)
-    )
+    return np.asarray(image.resize((plan.size, plan.size), Image.Resampling[plan.interpolation.upper()], region))
 
 
 def centre_pixels(image: Image.Image, plan: Preprocessing) -> np.ndarray:
@@ -51,14 +49,10 @@ def centre_pixels(image: Image.Image, plan: Preprocessing) -> np.ndarray:
     return _pixels(image, plan, centre_region(image.size, plan))
 
 
-def augmented_pixels(
-    image: Image.Image, plan: Preprocessing, kind: str, random: np.random.Generator
-) -> np.ndarray:
+def augmented_pixels(image: Image.Image, plan: Preprocessing, kind: str, random: np.random.Generator) -> np.ndarray:
     """size × size × 3 bytes of a training image, under PSVMA+'s `crop` or DPPN's `resized-crop`."""
     if kind == "crop":
-        region = _crop(
-            image.size, plan, round(plan.size * CROP_ENLARGEMENT), (random.random(), random.random())
-        )
+        region = _crop(image.size, plan, round(plan.size * CROP_ENLARGEMENT), (random.random(), random.random()))
     else:
         region = _resized_crop(image.size, random)
     pixels = _pixels(image, plan, region)

@@ -25,9 +25,7 @@ def attribute_vectors(path: Path, attribute_names: Sequence[str]) -> np.ndarray:
     words = [re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name)) for name in attribute_names]
     found = read_vectors(path, {form for word in chain(*words) for form in (word.lower(), word)})
     if not found:
-        raise ZslError(
-            f"{path} has no word of any attribute's name. Leave the word vectors out to learn them."
-        )
+        raise ZslError(f"{path} has no word of any attribute's name. Leave the word vectors out to learn them.")
     vectors = np.zeros((len(words), len(next(iter(found.values())))), np.float32)
     for vector, name in zip(vectors, words, strict=True):
         for word in name:
@@ -43,9 +41,7 @@ def read_matrix(path: Path, rows: int, row_name: str) -> np.ndarray:
         within(MAX_TABLE_BYTES, path.stat().st_size, "bytes", path)
         matrix = np.lib.format.open_memmap(path, mode="r")
         if matrix.ndim != 2 or len(matrix) != rows or not matrix.size:
-            raise ZslError(
-                f"{path} has the shape {matrix.shape}. It needs {rows} rows, one for each {row_name}."
-            )
+            raise ZslError(f"{path} has the shape {matrix.shape}. It needs {rows} rows, one for each {row_name}.")
         within(MAX_ATTRIBUTES, matrix.shape[1], "dimensions", path)
         return _finite(np.array(matrix, np.float32))
 

@@ -45,10 +45,7 @@ PROPOSED_SPLIT = {
     ),
     # The groups are shape, part and material.
     "apy": Benchmark(
-        ("VOCdevkit/VOC2008/JPEGImages",),
-        ("attribute_data/attribute_names.txt",),
-        3,
-        (20, 12, 64, 5932, 1483, 7924),
+        ("VOCdevkit/VOC2008/JPEGImages",), ("attribute_data/attribute_names.txt",), 3, (20, 12, 64, 5932, 1483, 7924)
     ),
 }
 _YAHOO_IMAGES = "ayahoo_test_images"
@@ -125,15 +122,11 @@ def _attribute_names(root: Path, benchmark: Benchmark, count: int, notes: list[s
             lines = _strings(_matrices(path, "attributes")[0]) if path.suffix == ".mat" else _lines(path)
         if len(lines) == count:
             return [re.sub(r"^\d+\s+", "", line) for line in lines]
-    notes.append(
-        f"The attributes are numbered: their {count} names are not in {benchmark.attribute_files[0]}."
-    )
+    notes.append(f"The attributes are numbered: their {count} names are not in {benchmark.attribute_files[0]}.")
     return [f"attribute_{number}" for number in range(1, count + 1)]
 
 
-def _official_folds(
-    folder: Path, classes: ClassTable, problems: Problems, remedy: str
-) -> tuple[np.ndarray, ...]:
+def _official_folds(folder: Path, classes: ClassTable, problems: Problems, remedy: str) -> tuple[np.ndarray, ...]:
     seen = {name: label for label, name in enumerate(classes.names) if classes.seen[label]}
     folds = []
     for path in sorted(folder.glob("valclasses[123].txt")):

@@ -72,11 +72,7 @@ class APN(Baseline):
     def _similarities(self, features: Features) -> Tensor:
         """(B, A, N)."""
         tokens = self.standardize(features.tokens[-1])
-        return (
-            self.attribute_prototypes
-            @ tokens.mT
-            / (tokens.shape[-1] ** 0.5 if self.settings.standardize else 1)
-        )
+        return self.attribute_prototypes @ tokens.mT / (tokens.shape[-1] ** 0.5 if self.settings.standardize else 1)
 
     def losses(self, features: Features, labels: Tensor, classes: Classes) -> Losses:
         errors = self._similarities(features).max(-1).values.float() - classes.seen[labels]

@@ -32,9 +32,7 @@ def cosine(vectors: Tensor, classes: Tensor) -> Tensor:
 class TwoLayers(nn.Module):
     """`fc2(activation(fc1(x)))` over the last axis."""
 
-    def __init__(
-        self, inputs: int, hidden: int, outputs: int, activation: Callable[[Tensor], Tensor] = F.gelu
-    ) -> None:
+    def __init__(self, inputs: int, hidden: int, outputs: int, activation: Callable[[Tensor], Tensor] = F.gelu) -> None:
         super().__init__()
         self.fc1 = nn.Linear(inputs, hidden)
         self.fc2 = nn.Linear(hidden, outputs)
@@ -80,11 +78,7 @@ class AttributeTargets(nn.Module):
             self.mean = signed_power(seen, 0.5).mean(0)
 
     def forward(self, attributes: Tensor) -> Tensor:
-        return (
-            attributes
-            if self.mean is None
-            else F.normalize(signed_power(attributes, 0.5) - self.mean, dim=-1)
-        )
+        return attributes if self.mean is None else F.normalize(signed_power(attributes, 0.5) - self.mean, dim=-1)
 
 
 def regression_loss(predicted: Tensor, targets: Tensor) -> Tensor:

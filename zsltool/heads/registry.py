@@ -39,9 +39,7 @@ def full_method(method: str) -> str:
     if method.lower() not in METHODS:
         close = difflib.get_close_matches(method.lower(), METHODS, 1)
         hint = f" (did you mean {close[0]}?)" if close else ""
-        raise UsageError(
-            f"There is no method '{method}'{hint}. --method takes {', '.join(METHODS)} or FILE.py:CLASS."
-        )
+        raise UsageError(f"There is no method '{method}'{hint}. --method takes {', '.join(METHODS)} or FILE.py:CLASS.")
     return method.lower()
 
 
@@ -60,12 +58,8 @@ def head_class(method: str, code: bytes | None = None) -> type[Head]:
             exec(compile(code, path, "exec"), vars(module))
         except Exception as error:
             del sys.modules[name]
-            raise ZslError(
-                f"{path} failed to load ({type(error).__name__}: {error}). Mend the file."
-            ) from error
+            raise ZslError(f"{path} failed to load ({type(error).__name__}: {error}). Mend the file.") from error
     found = getattr(sys.modules[name], class_name := method.rpartition(":")[2], None)
     if not (isinstance(found, type) and issubclass(found, Head)):
-        raise UsageError(
-            f"{path} has no subclass of zsltool.heads.base.Head named '{class_name}'. Check --method."
-        )
+        raise UsageError(f"{path} has no subclass of zsltool.heads.base.Head named '{class_name}'. Check --method.")
     return found

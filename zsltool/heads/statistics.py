@@ -75,9 +75,7 @@ class Moments(NamedTuple):
     """`Σ x xᵀ` over all images."""
 
 
-def _class_sums(
-    examples: Examples, vector: Callable[[Features], Tensor], classes: int
-) -> tuple[Tensor, Tensor]:
+def _class_sums(examples: Examples, vector: Callable[[Features], Tensor], classes: int) -> tuple[Tensor, Tensor]:
     sums = None
     for features, labels in examples():
         rows = F.pad(vector(features), (1, 0), value=1)

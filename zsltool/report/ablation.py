@@ -55,10 +55,7 @@ def _draw_bars(rows: Sequence[AblationRow], axes: Axes) -> None:
         axes.errorbar(means, places, xerr=deviations, linestyle="", color=INK, linewidth=0.8)
         axes.plot(paper, places, color=INK, markeredgewidth=0.7, **_PAPER)
         for place, mean in zip(places[np.isfinite(means)], means[np.isfinite(means)], strict=True):
-            style: dict[str, Any] = {
-                "fontsize": SMALL - 1,
-                "weight": "bold" if key == "harmonic" else "normal",
-            }
+            style: dict[str, Any] = {"fontsize": SMALL - 1, "weight": "bold" if key == "harmonic" else "normal"}
             axes.text(1.02, place, f"{mean:.1f}", va="center", transform=axes.get_yaxis_transform(), **style)
     for place, row in enumerate(rows):
         if not row.scores:
@@ -106,7 +103,5 @@ def ablation_panels(ablation: Ablation) -> list[Panel]:
 
 def ablation_figure(ablation: Ablation) -> Figure:
     if not (panels := ablation_panels(ablation)):
-        raise ZslError(
-            f"No cell of {ablation.title} has a result to plot. Mend the failures and run it again."
-        )
+        raise ZslError(f"No cell of {ablation.title} has a result to plot. Mend the failures and run it again.")
     return figure_of(panels)

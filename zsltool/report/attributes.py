@@ -42,9 +42,7 @@ def _draw_profile(profile: AttributeProfile, names: Sequence[str], shown: np.nda
     predicted = axes.barh(places + 0.19, profile.predicted[shown], 0.36, color=BLUE)
     name_rows(axes, [attribute_label(names[at], 24) for at in shown])
     legend_above(axes, [(true, "true"), (predicted, "predicted")])
-    axes.figure.suptitle(
-        f"{label(profile.name, 36)} ({seen_word(profile.seen)})", fontsize=TEXT, weight="bold"
-    )
+    axes.figure.suptitle(f"{label(profile.name, 36)} ({seen_word(profile.seen)})", fontsize=TEXT, weight="bold")
 
 
 def profile_panel(profile: AttributeProfile, names: Sequence[str]) -> Panel:
@@ -95,9 +93,7 @@ def _draw_ring(axes: Axes, errors: np.ndarray, floor: float, top: float, colour:
         if 0 <= level < 0.8 * top:
             axes.plot(angles, np.full_like(angles, floor + level), color=GREY, linewidth=0.3)
             axes.text(0, floor + level, f"{level:g}", ha="center", va="center", fontsize=SMALL - 1)
-    return axes.fill_between(
-        angles, floor, floor + errors.repeat(points), color=colour, linewidth=0, zorder=3
-    )
+    return axes.fill_between(angles, floor, floor + errors.repeat(points), color=colour, linewidth=0, zorder=3)
 
 
 def radial_figure(attributes: Attributes) -> Figure:
@@ -119,9 +115,7 @@ def radial_figure(attributes: Attributes) -> Figure:
         (_draw_ring(axes, errors[ring, order], ring * top, top, colour), label(name, 24))
         for ring, (name, colour) in enumerate(zip(attributes.errors, cycle(COLOURS)))
     ]
-    legend(
-        figure, entries, loc="upper left", title="Mean absolute error", title_fontsize=TEXT, alignment="left"
-    )
+    legend(figure, entries, loc="upper left", title="Mean absolute error", title_fontsize=TEXT, alignment="left")
     axes.set(ylim=(0, rim), rorigin=-0.55 * rim)
     axes.set_axis_off()
     return figure

@@ -38,9 +38,7 @@ def embedding_figure(embeddings: Embeddings, seen: bool) -> Figure | None:
     for axes, (title, vectors) in zip(figure.subplots(1, 2), stages.items(), strict=True):
         points = _project(vectors[rows])
         marks = [
-            axes.plot(*points[labels[rows] == name].T, shape, color=colour, markersize=3, markeredgewidth=0)[
-                0
-            ]
+            axes.plot(*points[labels[rows] == name].T, shape, color=colour, markersize=3, markeredgewidth=0)[0]
             for name, (colour, shape) in zip(classes, _STYLES, strict=False)
         ]
         axes.set(xticks=[], yticks=[])

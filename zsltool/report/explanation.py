@@ -66,9 +66,7 @@ def _draw_photo(axes: Axes, explanation: Explanation) -> None:
     photo, box = fitted(explanation.photo, explanation.box, 700)
     _show(axes, overlay(photo, box))
     left, top, right, bottom = box
-    axes.add_patch(
-        Rectangle((left, top), right - left, bottom - top, fill=False, color="white", linewidth=0.8)
-    )
+    axes.add_patch(Rectangle((left, top), right - left, bottom - top, fill=False, color="white", linewidth=0.8))
 
 
 def _draw_evidence(axes: Axes, explanation: Explanation) -> None:
@@ -111,9 +109,7 @@ def explanation_figure(explanation: Explanation) -> Figure:
     for at, (role, text, colour) in enumerate(heading, 1):
         _write(figure, left, top + at * LINE - GAP, role, color=colour, weight="bold")
         _write(figure, left + 0.8, top + at * LINE - GAP, text)
-    _draw_evidence(
-        _axes(figure, left + 1.6, bars_top, WIDTH - left - 1.6 - 2 * MARGIN, bars_height), explanation
-    )
+    _draw_evidence(_axes(figure, left + 1.6, bars_top, WIDTH - left - 1.6 - 2 * MARGIN, bars_height), explanation)
 
     photo, box = fitted(explanation.photo, explanation.box, 400)
     for at, name in enumerate(explanation.attributes if views else ()):

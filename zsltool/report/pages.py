@@ -48,9 +48,7 @@ def _class_table(classes: Sequence[ClassResult]) -> Table:
 
 
 def _error_table(attributes: Attributes) -> Table:
-    rows = sorted(
-        zip(attributes.names, *attributes.errors.values(), strict=True), key=lambda row: -sum(row[1:])
-    )
+    rows = sorted(zip(attributes.names, *attributes.errors.values(), strict=True), key=lambda row: -sum(row[1:]))
     return Table(("Attribute", *attributes.errors), rows, number_format=".3f")
 
 

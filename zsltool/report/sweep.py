@@ -9,16 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from zsltool.report.content import METRICS, Curve
-from zsltool.report.drawing import (
-    INK,
-    METRIC_COLOURS,
-    RED,
-    Panel,
-    figure_of,
-    legend,
-    legend_above,
-    tidy,
-)
+from zsltool.report.drawing import INK, METRIC_COLOURS, RED, Panel, figure_of, legend, legend_above, tidy
 
 STEPS = 500
 _MARKS: dict[str, dict[str, Any]] = {
@@ -33,9 +24,7 @@ def thinned(curve: Curve) -> Curve:
     way = curve.unseen - curve.seen
     steps = np.searchsorted(way, np.linspace(way[0], way[-1], STEPS))
     keep = np.unique(np.r_[steps, steps - 1, curve.harmonic.argmax(), len(way) - 1].clip(0, len(way) - 1))
-    return replace(
-        curve, **{key: getattr(curve, key)[keep] for key in ("gamma", "unseen", "seen", "harmonic")}
-    )
+    return replace(curve, **{key: getattr(curve, key)[keep] for key in ("gamma", "unseen", "seen", "harmonic")})
 
 
 def _mark(axes: Axes, curve: Curve, x: str, y: str) -> list[tuple[Any, str]]:

@@ -80,9 +80,7 @@ class Table:
             return " ± ".join(self._text(part, column) for part in parts)
         if cell is None or math.isnan(cell):
             return MISSING
-        return format(
-            cell, self.formats.get(column, "" if isinstance(cell, Integral) else self.number_format)
-        )
+        return format(cell, self.formats.get(column, "" if isinstance(cell, Integral) else self.number_format))
 
 
 def print_table(table: Table) -> None:

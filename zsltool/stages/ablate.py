@@ -89,22 +89,14 @@ def ablate(
     rows = ablations.table_rows(table, data_name, recipe.depth) if table else ablations.grid_rows(grid or {})
     if table:
         base = {} if preset else ablations.base_settings(table, data_name)
-        request = replace(
-            request, method=ablations.table_method(table), overrides=base | dict(request.overrides)
-        )
+        request = replace(request, method=ablations.table_method(table), overrides=base | dict(request.overrides))
     if not 1 <= len(rows) * seeds <= MOST_CELLS or jobs == 0:
         raise UsageError(
             f"An ablation has 1 to {MOST_CELLS:,} cells and at least one job. Check --seeds, --grid and --jobs."
         )
-    name = (
-        name or re.sub(r"[^\w+-]+|^\W", "_", f"{Path(data_name).name}-{table or '-'.join(grid or ())}")[:100]
-    )
+    name = name or re.sub(r"[^\w+-]+|^\W", "_", f"{Path(data_name).name}-{table or '-'.join(grid or ())}")[:100]
     Runs(workspace.runs_dir).named(name)
-    cells = [
-        (at, cell)
-        for at, row in enumerate(rows)
-        for cell in _cells(row, request, data_name, seeds, bool(table))
-    ]
+    cells = [(at, cell) for at, row in enumerate(rows) for cell in _cells(row, request, data_name, seeds, bool(table))]
 
     parallel = joblib.Parallel(jobs or torch.cuda.device_count() or None, return_as="generator")
     outcomes: list[list[RunFolder | str]] = [[] for _ in rows]
@@ -115,25 +107,18 @@ def ablate(
         outcomes[at].append(outcome)
 
     summaries = [
-        summarize_row(
-            row, [o for o in found if isinstance(o, RunFolder)], [o for o in found if isinstance(o, str)]
-        )
+        summarize_row(row, [o for o in found if isinstance(o, RunFolder)], [o for o in found if isinstance(o, str)])
         for row, found in zip(rows, outcomes, strict=True)
     ]
     notes = [*dict.fromkeys(note for summary in summaries for note in summary["notes"])]
     notes.append(f"{stage} with {recipe.backbone}, pretrained on {recipe.pretraining}. Seeds: {seeds}.")
     if any(row.paper for row in rows):
-        notes.append(
-            "The paper's figures are test-tuned, end to end, at full width and on the whole data set."
-        )
+        notes.append("The paper's figures are test-tuned, end to end, at full width and on the whole data set.")
     title = f"{ablations.TITLES[table] if table else 'Grid of ' + ', '.join(grid or ())}, on {Path(data_name).name}"
     results = {"name": name, "title": title, "notes": notes, "rows": summaries}
     store = Ablations(workspace.runs_dir)
     store.write(results)
-    for path in (
-        *(store.file(name).with_suffix(suffix) for suffix in SUFFIXES if suffix != ".json"),
-        *exports,
-    ):
+    for path in (*(store.file(name).with_suffix(suffix) for suffix in SUFFIXES if suffix != ".json"), *exports):
         export(results, path)
     return results
 
@@ -143,9 +128,7 @@ def _cells(row: Row, request: Request, dataset: str, seeds: int, named: bool) ->
     overrides, method = dict(request.overrides), Method.named(row.method or request.method)
     if row.method and named:
         request.settings(Method.named(request.method), dataset)
-        overrides = {
-            key: value for key, value in overrides.items() if key in method.head_type.Settings.model_fields
-        }
+        overrides = {key: value for key, value in overrides.items() if key in method.head_type.Settings.model_fields}
     cell = replace(request, method=method.name, overrides=overrides | dict(row.settings))
     first = replace(cell, overrides=overrides).settings(method, dataset).seed
     if unknown := row.settings.keys() - method.head_type.Settings.model_fields.keys():

@@ -22,12 +22,8 @@ def summarize_row(row: Row, runs: Sequence[RunFolder], errors: Sequence[str]) ->
     """Means and sample deviations over the seeds that finished."""
     results = [evaluate(run, sweep_gamma=True) for run in runs]
     samples = {key: [result[key] for result in results] for key in METRICS}
-    samples["test_tuned_harmonic"] = [
-        result["test_tuned"] and result["test_tuned"]["harmonic"] for result in results
-    ]
-    samples["validation_harmonic"] = [
-        result["validation"] and result["validation"]["harmonic"] for result in results
-    ]
+    samples["test_tuned_harmonic"] = [result["test_tuned"] and result["test_tuned"]["harmonic"] for result in results]
+    samples["validation_harmonic"] = [result["validation"] and result["validation"]["harmonic"] for result in results]
     summary: dict[str, Any] = {"name": row.name, "settings": dict(row.settings), "seeds": len(runs)}
     for key, values in samples.items():
         values = [value for value in values if value is not None]

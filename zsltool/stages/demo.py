@@ -18,18 +18,12 @@ _MARK = ".zsltool-demo"
 
 
 def demo(
-    *,
-    backbone: str = BACKBONE,
-    weights: Location = None,
-    device: str = "auto",
-    workspace: Workspace | None = None,
+    *, backbone: str = BACKBONE, weights: Location = None, device: str = "auto", workspace: Workspace | None = None
 ) -> dict[str, Any]:
     """Draw a data set under the data root and run the four stages. Returns `eval --sweep-gamma`'s figures."""
     workspace = workspace or Workspace()
     folder = workspace.data_root / FOLDER
-    say(
-        f"[1/5] Drawing coloured, textured shapes in {folder}. Six of the 27 combinations are never trained on."
-    )
+    say(f"[1/5] Drawing coloured, textured shapes in {folder}. Six of the 27 combinations are never trained on.")
     if folder.is_dir() and any(folder.glob("[!.]*")) and not (folder / _MARK).exists():
         raise ZslError(f"{folder} exists and is not the demo's. Move it, or give another --data-root.")
     with locked(folder):

@@ -44,9 +44,7 @@ class Evaluation:
     def notes(self) -> list[str]:
         notes = list(self.run.record.notes) if self.run else []
         if self.curve is None:
-            notes.append(
-                "The test images do not include both seen and unseen classes, so there is no test H or curve."
-            )
+            notes.append("The test images do not include both seen and unseen classes, so there is no test H or curve.")
         if self.is_estimate:
             notes.append("The figures are estimates from validation classes, on which γ was also chosen.")
         return notes
@@ -82,11 +80,7 @@ def _outcomes_of_file(path: Path) -> tuple[Outcomes, np.ndarray]:
 
 
 def evaluation(
-    run: Location = None,
-    *,
-    gamma: float | None = None,
-    scores: Location = None,
-    workspace: Workspace | None = None,
+    run: Location = None, *, gamma: float | None = None, scores: Location = None, workspace: Workspace | None = None
 ) -> Evaluation:
     """A run's or a file's outcomes, with the curve."""
     if gamma is not None and not math.isfinite(gamma):

@@ -33,14 +33,10 @@ def find_attributes(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
         matches = exact or [at for at, known in enumerate(folded) if fold(name) in known.split("::")]
         if not matches:
             close = difflib.get_close_matches(name, names, 3, 0.4) or names[:3]
-            raise UsageError(
-                f"The run has no attribute '{name}'. --attributes takes names such as {', '.join(close)}."
-            )
+            raise UsageError(f"The run has no attribute '{name}'. --attributes takes names such as {', '.join(close)}.")
         found += matches
     if len(set(found)) > MOST_ATTRIBUTES:
-        raise UsageError(
-            f"--attributes names {len(set(found))} attributes, and a figure holds {MOST_ATTRIBUTES}."
-        )
+        raise UsageError(f"--attributes names {len(set(found))} attributes, and a figure holds {MOST_ATTRIBUTES}.")
     return list(dict.fromkeys(found))
 
 
@@ -58,8 +54,7 @@ def explanation(
     with torch.no_grad(), classifier.hardware.autocast():
         views = classifier.head.views(features, classifier.attributes)
     predicted, runner_up = (
-        content.Candidate(table.names[row], float(calibrated[row]), bool(table.seen[row]))
-        for row in (first, second)
+        content.Candidate(table.names[row], float(calibrated[row]), bool(table.seen[row])) for row in (first, second)
     )
     return content.Explanation(
         photo,

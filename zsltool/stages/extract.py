@@ -56,9 +56,7 @@ def extract(
             network = loading.restore_backbone(recipe, current.entry.backbone_file())
         else:
             network, recipe = prepare_network(choices, hardware)
-        say(
-            f"{data.name}: {len(data.images)} images through {recipe}, in {recipe.precision} on {hardware.device}"
-        )
+        say(f"{data.name}: {len(data.images)} images through {recipe}, in {recipe.precision} on {hardware.device}")
         for note in data.notes:
             say(note)
         keys, problems = cache.keys(data)
@@ -66,9 +64,7 @@ def extract(
         entry = store_network(network, recipe, cache, hardware)
         with locked(entry.folder) if hardware.is_first else nullcontext():
             todo = hardware.agree(_missing(entry, keys) if hardware.is_first else keys)
-            problems += _extract(
-                network, entry, data, keys, todo, hardware, batch_size or hardware.inference_batch
-            )
+            problems += _extract(network, entry, data, keys, todo, hardware, batch_size or hardware.inference_batch)
         if problems:
             raise list_problems(
                 f"{len(problems)} of the images cannot be read. The others are extracted and kept: mend or "
@@ -99,20 +95,15 @@ def _extract(
         return []
     recipe = entry.recipe
     needed, free = len(todo) * shards.row_bytes(shards.layout(recipe)), shutil.disk_usage(entry.folder).free
-    space = f"{len(todo)} images to extract need {readable_size(needed)} in {entry.folder}, with {readable_size(free)} free"
+    space = (
+        f"{len(todo)} images to extract need {readable_size(needed)} in {entry.folder}, with {readable_size(free)} free"
+    )
     if hardware.agree(needed > free):
-        raise ZslError(
-            f"{space}. Make room, or choose another --cache-dir, fewer --blocks or --storage int8|pooled."
-        )
+        raise ZslError(f"{space}. Make room, or choose another --cache-dir, fewer --blocks or --storage int8|pooled.")
     say(space)
     # Each process takes whole batches, so that every image meets the same arithmetic as in one process.
     mine = todo[np.arange(len(todo)) // batch_size % hardware.processes == hardware.rank]
     network = for_inference(network, hardware.device, hardware.dtype)
-    with (
-        progress("Extracting", len(mine)) as advance,
-        memory_advice(f"Lower --batch-size from {batch_size}."),
-    ):
-        problems = write_features(
-            network, recipe, data.images, keys, mine, entry.folder, hardware, batch_size, advance
-        )
+    with progress("Extracting", len(mine)) as advance, memory_advice(f"Lower --batch-size from {batch_size}."):
+        problems = write_features(network, recipe, data.images, keys, mine, entry.folder, hardware, batch_size, advance)
     return [problem for found in hardware.gather(problems) for problem in found]

@@ -126,9 +126,7 @@ def _check_shape(parent: RunFolder, method: Method, settings: Any) -> None:
         )
 
 
-def finetune_fresh(
-    dataset: Location, backbone: str | None, request: Request, workspace: Workspace
-) -> RunFolder:
+def finetune_fresh(dataset: Location, backbone: str | None, request: Request, workspace: Workspace) -> RunFolder:
     """The backbone is that of the features extracted last. Where there are none, none are needed."""
     method = Method.named(request.method)
     _refuse_closed_form(method)
@@ -153,12 +151,7 @@ def finetune_fresh(
                 note = f"The paper's backbone is {paper.backbone} at {paper.size} px; this run's is {recipe}."
                 data = replace(data, notes=(*data.notes, note))
         root = source_options(data.source)["data_root"]
-        options = {
-            "fresh_head": True,
-            "dataset": data.source.dataset,
-            "data_root": root,
-            "backbone": recipe.backbone,
-        }
+        options = {"fresh_head": True, "dataset": data.source.dataset, "data_root": root, "backbone": recipe.backbone}
         origin = Origin(data, recipe, entry.backbone_file(), commands, options)
         return _finetune(origin, method, settings, request, workspace, hardware)
 
@@ -194,9 +187,7 @@ def _finetune(
         prepared = for_training(network, hardware.device, hardware.dtype)
         if settings.checkpointing:
             prepared.model.set_grad_checkpointing(True)
-        tail = (
-            _tail(prepared, recipe, blocks, after, keys, workspace, hardware) if augment == "none" else None
-        )
+        tail = _tail(prepared, recipe, blocks, after, keys, workspace, hardware) if augment == "none" else None
         say(
             f"Fine-tuning {parent.name if parent else f'a fresh {method.short_name} head'} on {data.name} and "
             f"{len(unfrozen)} of the blocks of {recipe.backbone}, from {'cached tokens' if tail else 'images'} "

@@ -44,9 +44,7 @@ def extract_command(extraction: Extraction, **changes: Any) -> str:
     return command_line("extract", source_options(extraction.source) | choices)
 
 
-def choose_source(
-    dataset: Location, unseen: Sequence[str], class_vectors: Location, workspace: Workspace
-) -> Source:
+def choose_source(dataset: Location, unseen: Sequence[str], class_vectors: Location, workspace: Workspace) -> Source:
     """The data set named, or else the current one."""
     vectors = Path(class_vectors) if class_vectors else None
     if dataset is not None:
@@ -65,9 +63,7 @@ def run_source(run: RunFolder, dataset: Location, workspace: Workspace) -> Sourc
     source = run.plan.source
     root = workspace.data_root if workspace.data_root_given else Path(source.data_root)
     named = source.dataset if dataset is None or str(dataset) == run.plan.dataset else str(dataset)
-    return make_source(
-        named, root, source.unseen, Path(source.class_vectors) if source.class_vectors else None
-    )
+    return make_source(named, root, source.unseen, Path(source.class_vectors) if source.class_vectors else None)
 
 
 def find_extraction(dataset: Location, backbone: str | None, workspace: Workspace) -> Extraction | None:
@@ -89,17 +85,13 @@ def find_extraction(dataset: Location, backbone: str | None, workspace: Workspac
 def choose_extraction(dataset: Location, backbone: str | None, workspace: Workspace) -> Extraction:
     if (found := find_extraction(dataset, backbone, workspace)) is None:
         root = workspace.data_root if workspace.data_root_given else None
-        mend = command_line(
-            "extract", {"dataset": dataset or "NAME", "data_root": root, "backbone": backbone}
-        )
+        mend = command_line("extract", {"dataset": dataset or "NAME", "data_root": root, "backbone": backbone})
         which = "such " if dataset or backbone or root else ""
         raise ZslError(f"There are no {which}features in {workspace.cache_dir} yet. Run `{mend}` first.")
     return found
 
 
-def with_blocks(
-    extraction: Extraction, blocks: Sequence[int], tokens: bool, workspace: Workspace
-) -> Extraction:
+def with_blocks(extraction: Extraction, blocks: Sequence[int], tokens: bool, workspace: Workspace) -> Extraction:
     """This extraction, or another of the same images and network, that holds what a head reads."""
     recipe = extraction.entry.recipe
     if max(blocks) > recipe.depth:

@@ -58,9 +58,7 @@ class Request:
         settings: Mapping[str, Any],
     ) -> "Request":
         presets.check_preset(preset)
-        given = (
-            config if isinstance(config, Mapping) else read_overrides(Path(config) if config else None, ())
-        )
+        given = config if isinstance(config, Mapping) else read_overrides(Path(config) if config else None, ())
         overrides = {**given, **settings}
         words = Path(word_vectors).absolute() if word_vectors else None
         return cls(method and full_method(method), name, preset, words, overrides)
@@ -71,23 +69,14 @@ class Request:
         return method.head_type.Settings.parse(base | {"gamma": None} | dict(self.overrides), method.name)
 
     def words(self, data: Dataset) -> np.ndarray | None:
-        return (
-            attribute_vectors(Path(self.word_vectors), data.classes.attribute_names)
-            if self.word_vectors
-            else None
-        )
+        return attribute_vectors(Path(self.word_vectors), data.classes.attribute_names) if self.word_vectors else None
 
     def options(self) -> dict[str, Any]:
         def text(value: Any) -> str:
             return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
         assignments = [f"{key}={text(value)}" for key, value in self.overrides.items()]
-        return {
-            "method": self.method,
-            "preset": self.preset,
-            "word_vectors": self.word_vectors,
-            "set": assignments,
-        }
+        return {"method": self.method, "preset": self.preset, "word_vectors": self.word_vectors, "set": assignments}
 
 
 @dataclass(frozen=True)
@@ -111,11 +100,7 @@ class Method:
         if (path := method_file(name)) is None:
             return cls(name, head_class(name), None)
         code = run.verified(METHOD_FILE).read_bytes()
-        own = (
-            path.is_file()
-            and not path.resolve().is_relative_to(run.folder.resolve())
-            and path.read_bytes() == code
-        )
+        own = path.is_file() and not path.resolve().is_relative_to(run.folder.resolve()) and path.read_bytes() == code
         if not (own or trust_code):
             raise ZslError(
                 f"The run {run.name} needs the code of {path}, which is missing or has changed. It holds a copy, "
@@ -129,9 +114,7 @@ class Method:
 
 
 def _digest(*arrays: np.ndarray | None) -> str:
-    return fingerprint(
-        [None if a is None else [a.shape, hashlib.sha256(a.tobytes()).hexdigest()] for a in arrays]
-    )
+    return fingerprint([None if a is None else [a.shape, hashlib.sha256(a.tobytes()).hexdigest()] for a in arrays])
 
 
 def training_digest(data: Dataset, keys: np.ndarray) -> str:
@@ -174,9 +157,7 @@ class Job:
                 "method": [method.short_name, method.code and method.code.hex()],
                 "preset": self.request.preset,
                 "settings": self.settings.model_dump(mode="json", exclude=set(OPERATIONAL)),
-                "features": self.recipe.model_copy(
-                    update={"taps": self.recipe.select(self.settings.blocks)}
-                ).key,
+                "features": self.recipe.model_copy(update={"taps": self.recipe.select(self.settings.blocks)}).key,
                 "data": data_digest,
                 "words": _digest(self.words),
                 "parent": self.parent and self.parent.record.checksums[f"{FINAL}.safetensors"],

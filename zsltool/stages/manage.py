@@ -39,12 +39,7 @@ def _describe(run: RunFolder, current: str | None) -> dict[str, Any]:
     item: dict[str, Any] = {"name": run.name, "current": run.name == current, "status": "unfinished"}
     try:
         plan = run.plan
-        item |= {
-            "stage": plan.stage,
-            "method": plan.method,
-            "dataset": plan.dataset,
-            "backbone": plan.recipe.backbone,
-        }
+        item |= {"stage": plan.stage, "method": plan.method, "dataset": plan.dataset, "backbone": plan.recipe.backbone}
         if run.finished:
             result = evaluate(run)
             item |= {key: result[key] for key in (*METRICS, "gamma", "gamma_source", "measured_on", "notes")}

@@ -102,9 +102,7 @@ class Classifier:
             decoded = []
             for name, picture in batch:
                 try:
-                    photo = (
-                        open_image(ImageRef(picture)) if isinstance(picture, Path) else upright_rgb(picture)
-                    )
+                    photo = open_image(ImageRef(picture)) if isinstance(picture, Path) else upright_rgb(picture)
                     decoded.append((name, self.pixels(photo)))
                 except ZslError as error:
                     problems.append(str(error))
@@ -113,32 +111,21 @@ class Classifier:
         count = 0
         for decoded in filter(None, prefetch(decode, batches, loading_threads(self.hardware.device))):
             with memory_advice("Try --device cpu."):
-                scores = self.scores(
-                    embed(self.head, self.features([pixels for _, pixels in decoded]), self.hardware)
-                )
+                scores = self.scores(embed(self.head, self.features([pixels for _, pixels in decoded]), self.hardware))
             rows = zip(decoded, self.calibrated(scores), self.reader.directions(scores), strict=True)
             for (name, _), calibrated, direction in rows:
                 best = np.argsort(-calibrated, kind="stable")[:top]
-                yield {
-                    "image": name,
-                    "predictions": [self._prediction(c, calibrated[c], direction) for c in best],
-                }
+                yield {"image": name, "predictions": [self._prediction(c, calibrated[c], direction) for c in best]}
             count += len(decoded)
         if problems:
-            raise list_problems(
-                f"{len(problems)} of {count + len(problems)} images cannot be read.", sorted(problems)
-            )
+            raise list_problems(f"{len(problems)} of {count + len(problems)} images cannot be read.", sorted(problems))
         if not count:
-            raise ZslError(
-                "There is no image in what was given. Give image files, or folders that hold some."
-            )
+            raise ZslError("There is no image in what was given. Give image files, or folders that hold some.")
 
     def _prediction(self, row: int, value: float, direction: np.ndarray) -> dict[str, Any]:
         # An attribute speaks for a class if the class has more of it than most, and so has the image.
         support = direction * self.reader.deviations[row].clip(0)
-        names = [
-            self.classes.attribute_names[a] for a in np.argsort(-support)[:ATTRIBUTES_NAMED] if support[a] > 0
-        ]
+        names = [self.classes.attribute_names[a] for a in np.argsort(-support)[:ATTRIBUTES_NAMED] if support[a] > 0]
         seen = bool(self.classes.seen[row])
         return {"class": self.classes.names[row], "score": float(value), "seen": seen, "attributes": names}
 

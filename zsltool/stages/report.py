@@ -86,9 +86,7 @@ def _content(
         images = images[np.isin(images, list(photos))]
         images = random.permutation(images[np.unique(outcomes.labels[images], return_index=True)[1]])
         images = images[np.argsort(table.seen[outcomes.labels[images]], kind="stable")][:EXAMPLES]
-        return [
-            explanation(classifier, photos[i], truth=table.names[outcomes.labels[i]]) for i in images.tolist()
-        ]
+        return [explanation(classifier, photos[i], truth=table.names[outcomes.labels[i]]) for i in images.tolist()]
 
     return content.Report(
         title=run.name,
@@ -117,9 +115,7 @@ def _headline(result: Evaluation, more_notes: list[str]) -> content.Headline:
     if result.gamma_source != "validation":
         notes.append(f"γ was not chosen on this run's validation classes (source: {result.gamma_source}).")
     if best := figures.get("test_tuned_epoch"):
-        notes.append(
-            f"Test-tuned best epoch: {best['epoch']}, with H {best['harmonic']:.1f}. It selected no weights."
-        )
+        notes.append(f"Test-tuned best epoch: {best['epoch']}, with H {best['harmonic']:.1f}. It selected no weights.")
 
     def scores(values: Mapping[str, Any] | None, **more: Any) -> content.Scores | None:
         return content.Scores(**values, **more) if values else None
@@ -137,17 +133,13 @@ def _headline(result: Evaluation, more_notes: list[str]) -> content.Headline:
     )
 
 
-def _test_images(
-    run: RunFolder, dataset: Location, workspace: Workspace
-) -> tuple[dict[int, ImageRef], list[str]]:
+def _test_images(run: RunFolder, dataset: Location, workspace: Workspace) -> tuple[dict[int, ImageRef], list[str]]:
     """Some test images that are still as the run saw them, by their row; and a note if there are none."""
     wanted = run.outcomes()[1]
     try:
         data = open_dataset(run_source(run, dataset, workspace))
     except ZslError:
-        return {}, [
-            "The photographs are left out, because the data was not found: give --dataset or --data-root."
-        ]
+        return {}, ["The photographs are left out, because the data was not found: give --dataset or --data-root."]
     keys = Cache(workspace.cache_dir).keys(data)[0]
     order = keys.argsort()
     places = order[np.searchsorted(keys, wanted, sorter=order).clip(max=len(keys) - 1)]
@@ -167,9 +159,7 @@ def _confusions(
         examples = [open_image(image) for image in shown]
         for example in examples:
             example.thumbnail((600, 600))
-        confusions.append(
-            content.Confusion(table.names[true], table.names[predicted], int(counts[at]), examples)
-        )
+        confusions.append(content.Confusion(table.names[true], table.names[predicted], int(counts[at]), examples))
     return confusions
 
 
@@ -177,9 +167,7 @@ def _scores(classifier: Classifier, rows: np.ndarray) -> np.ndarray:
     return classifier.scores(torch.from_numpy(classifier.run.rows(EMBEDDINGS, rows)))
 
 
-def _attributes(
-    classifier: Classifier, outcomes: Outcomes, random: np.random.Generator
-) -> content.Attributes:
+def _attributes(classifier: Classifier, outcomes: Outcomes, random: np.random.Generator) -> content.Attributes:
     table, rows = classifier.classes, np.sort(random.permutation(len(outcomes.labels))[:SAMPLE_IMAGES])
     labels, predicted = outcomes.labels[rows], classifier.reader.predicted(_scores(classifier, rows))
     errors, profiles = {}, []
@@ -187,17 +175,13 @@ def _attributes(
         if (among := table.seen[labels] == seen).any():
             errors[kind] = np.abs(predicted[among] - table.attributes[labels[among]]).mean(0)
             profiles += [
-                content.AttributeProfile(
-                    table.names[c], seen, table.attributes[c], predicted[labels == c].mean(0)
-                )
+                content.AttributeProfile(table.names[c], seen, table.attributes[c], predicted[labels == c].mean(0))
                 for c in random.permutation(np.unique(labels[among]))[:EXAMPLES]
             ]
     return content.Attributes(table.attribute_names, errors, profiles)
 
 
-def _embeddings(
-    classifier: Classifier, outcomes: Outcomes, random: np.random.Generator
-) -> content.Embeddings:
+def _embeddings(classifier: Classifier, outcomes: Outcomes, random: np.random.Generator) -> content.Embeddings:
     table, labels = classifier.classes, outcomes.labels
     present = random.permutation(np.unique(labels))
     classes = [c for seen in (True, False) for c in present[table.seen[present] == seen][:MAPPED_CLASSES]]

@@ -42,16 +42,12 @@ def save_sweep(evaluation: Evaluation, out: Path | None) -> list[Path]:
     if out.is_dir() or not out.suffix:
         out /= f"{SWEEP}.png"
     if out.suffix.lower() not in (".csv", *FIGURE_SUFFIXES):
-        raise UsageError(
-            f"--out {out} is a folder, or a file that ends in .csv, {', '.join(FIGURE_SUFFIXES)}."
-        )
+        raise UsageError(f"--out {out} is a folder, or a file that ends in .csv, {', '.join(FIGURE_SUFFIXES)}.")
     table, plot = out.with_suffix(".csv"), out.with_suffix(".png") if out.suffix.lower() == ".csv" else out
     with committing(table) as partial, partial.open("w", newline="") as file:
         write = csv_writer(file)
         write(("gamma", "unseen", "seen", "harmonic"))
-        for row in zip(
-            *(values.tolist() for values in (curve.gammas, *curve.sample(curve.gammas))), strict=True
-        ):
+        for row in zip(*(values.tolist() for values in (curve.gammas, *curve.sample(curve.gammas))), strict=True):
             write(row)
     save_figure(sweep_figure(curve_content(curve, evaluation.gamma)), plot)
     return [table, plot]

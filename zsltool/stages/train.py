@@ -5,13 +5,7 @@ from typing import Any
 from zsltool.config.workspace import Location, Workspace
 from zsltool.console import say
 from zsltool.data.sources import open_dataset
-from zsltool.stages.inputs import (
-    choose_extraction,
-    complete_rows,
-    extract_command,
-    readable_keys,
-    with_blocks,
-)
+from zsltool.stages.inputs import choose_extraction, complete_rows, extract_command, readable_keys, with_blocks
 from zsltool.stages.jobs import Config, Job, Method, Request
 from zsltool.store.cache import Extraction
 from zsltool.store.run import RunFolder
@@ -45,9 +39,7 @@ def train_on(extraction: Extraction, request: Request, workspace: Workspace) -> 
     extraction = with_blocks(extraction, blocks, method.head_type.reads_tokens, workspace)
     recipe, data = extraction.entry.recipe, open_dataset(extraction.source)
     with together(settings.device, settings.precision) as hardware:
-        say(
-            f"Training {method.short_name} on {data.name} ({recipe}), in {hardware.precision} on {hardware.device}"
-        )
+        say(f"Training {method.short_name} on {data.name} ({recipe}), in {hardware.precision} on {hardware.device}")
         keys = readable_keys(data, workspace)
         rows = complete_rows(extraction, keys)
         job = Job(

@@ -23,9 +23,7 @@ class Ablations:
 
     def read(self, name: str) -> dict[str, Any]:
         if name not in self.names():
-            known = (
-                f"There are: {', '.join(self.names())}." if self.names() else "Run `zsltool ablate` first."
-            )
+            known = f"There are: {', '.join(self.names())}." if self.names() else "Run `zsltool ablate` first."
             raise ZslError(f"There is no ablation '{name}' in {self.runs_dir}. {known}")
         remedy = "Run the same `zsltool ablate` again: its finished cells are kept."
         results = read_record(self.file(name), remedy)

@@ -55,9 +55,7 @@ class Entry:
 
     def backbone_file(self) -> Path:
         path = self.folder / BACKBONE
-        if not path.is_file() or checksum(path) != read_record(self.folder / RECIPE, self._remedy).get(
-            "backbone"
-        ):
+        if not path.is_file() or checksum(path) != read_record(self.folder / RECIPE, self._remedy).get("backbone"):
             raise damaged(path, self._remedy)
         return path
 
@@ -124,9 +122,7 @@ class Cache:
     def find(self, name: str) -> Entry:
         """The entry with this name, or the only one whose name contains it."""
         entries = self.entries()
-        matches = [e for e in entries if e.folder.name == name] or [
-            e for e in entries if name in e.folder.name
-        ]
+        matches = [e for e in entries if e.folder.name == name] or [e for e in entries if name in e.folder.name]
         if len(matches) != 1:
             count = "Several cache entries match" if matches else "No cache entry matches"
             raise ZslError(f"{count} '{name}' in {self.folder}. `zsltool cache` lists their names.")

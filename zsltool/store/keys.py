@@ -42,9 +42,7 @@ def image_keys(images: Sequence[ImageRef], memo: Path) -> tuple[np.ndarray, list
         with suppress(OSError):
             found = path.stat()
             if found.st_ctime_ns < settled:
-                stamps[i] = _key(
-                    str(path), box, found.st_size, found.st_ino, found.st_mtime_ns, found.st_ctime_ns
-                )
+                stamps[i] = _key(str(path), box, found.st_size, found.st_ino, found.st_mtime_ns, found.st_ctime_ns)
     nearest = np.searchsorted(known_stamps, stamps).clip(max=len(known_stamps) - 1)
     recalled = (known_stamps[nearest] == stamps) & (stamps != b"")
     keys[recalled] = known_keys[nearest[recalled]]

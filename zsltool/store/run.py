@@ -204,11 +204,7 @@ class RunFolder:
 
             def append(rows: np.ndarray) -> None:
                 if not file.tell():
-                    header = {
-                        "descr": rows.dtype.str,
-                        "fortran_order": False,
-                        "shape": (count, *rows.shape[1:]),
-                    }
+                    header = {"descr": rows.dtype.str, "fortran_order": False, "shape": (count, *rows.shape[1:])}
                     np.lib.format.write_array_header_1_0(file, header)
                 file.write(rows.tobytes())
 
@@ -228,9 +224,7 @@ class Runs:
     def named(self, name: str) -> RunFolder:
         """The place of a run that may not exist yet."""
         if not _NAME.fullmatch(name) or name != name.strip():
-            raise UsageError(
-                f"'{name}' cannot name a run. Use up to 120 letters, digits and . _ - + = characters."
-            )
+            raise UsageError(f"'{name}' cannot name a run. Use up to 120 letters, digits and . _ - + = characters.")
         return RunFolder(self.folder / name)
 
     def all(self) -> list[RunFolder]:
@@ -239,15 +233,11 @@ class Runs:
     def find(self, run: Location) -> RunFolder:
         """By name or by path; without either, the current one."""
         if (run := run or self.current()) is None:
-            raise ZslError(
-                f"There is no current run in {self.folder}. Run `zsltool train-head`, or give --run."
-            )
+            raise ZslError(f"There is no current run in {self.folder}. Run `zsltool train-head`, or give --run.")
         for found in map(RunFolder, (self.folder / run, Path(run).expanduser().resolve())):
             if found.started:
                 return found
-        raise ZslError(
-            f"There is no run '{run}' in {self.folder}. `zsltool runs` lists those that --run takes."
-        )
+        raise ZslError(f"There is no run '{run}' in {self.folder}. `zsltool runs` lists those that --run takes.")
 
     def current(self) -> str | None:
         path = self.folder / _CURRENT

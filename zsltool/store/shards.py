@@ -53,9 +53,7 @@ def write_shard(folder: Path, keys: np.ndarray, arrays: Mapping[str, np.ndarray]
 
 
 def _damaged(path: Path) -> ZslError:
-    return damaged(
-        path, "Delete this cache file and run `zsltool extract` again: only its images are redone."
-    )
+    return damaged(path, "Delete this cache file and run `zsltool extract` again: only its images are redone.")
 
 
 class Shard:

@@ -43,9 +43,7 @@ def token_map(arrays: Mapping[str, Tensor], tap: Tap, dtype: torch.dtype, start:
     """A tap's tokens from `start` on."""
     tokens = arrays[f"tokens/{tap.block}"][:, start:]
     if tokens.dtype == torch.int8:
-        tokens = (
-            tokens * arrays[f"channel_scales/{tap.block}"] * arrays[f"token_scales/{tap.block}"][:, start:]
-        )
+        tokens = tokens * arrays[f"channel_scales/{tap.block}"] * arrays[f"token_scales/{tap.block}"][:, start:]
     return tokens.to(dtype)
 
 

@@ -151,9 +151,7 @@ class Fitter:
     def test_outcomes(self, model: Model, each: Callable[[Features, Tensor], None] | None = None) -> Outcomes:
         table, images = self.data.classes, self.data.test
         attributes = class_vectors(table.attributes, self.hardware)
-        return self._outcomes(
-            "Testing", model, images, self.data.labels[images], attributes, table.seen, each
-        )
+        return self._outcomes("Testing", model, images, self.data.labels[images], attributes, table.seen, each)
 
     def _outcomes(
         self,

@@ -120,9 +120,7 @@ def memory_advice(advice: str) -> Iterator[None]:
         yield
     except (MemoryError, RuntimeError) as error:
         # On a CPU and on Apple's GPU, torch raises a plain RuntimeError.
-        if isinstance(error, MemoryError) or any(
-            text in str(error) for text in ("out of memory", "allocate memory")
-        ):
+        if isinstance(error, MemoryError) or any(text in str(error) for text in ("out of memory", "allocate memory")):
             raise ZslError(f"Out of memory. {advice}") from error
         raise
 

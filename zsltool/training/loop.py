@@ -80,9 +80,7 @@ def train(
     shares, labelled = tee(batch[hardware.rank :: hardware.processes] for batch in schedule.batches(start))
     requests = ((split.train[share], (settings.seed, step)) for step, share in enumerate(shares, start))
     batches = zip(model.source.ahead(requests, model.head.reads_tokens), labelled, strict=True)
-    running = {
-        name: torch.tensor(value, device=hardware.device) * hardware.is_first for name, value in sums.items()
-    }
+    running = {name: torch.tensor(value, device=hardware.device) * hardware.is_first for name, value in sums.items()}
     saved = looked = time.monotonic()
     next_look, last_look, size = start + 1, start, schedule.batch_size
 
@@ -98,9 +96,7 @@ def train(
             if step < next_look and within < schedule.per_epoch:
                 continue
 
-            sums = dict(
-                zip(running, hardware.total(torch.stack(list(running.values()))).tolist(), strict=True)
-            )
+            sums = dict(zip(running, hardware.total(torch.stack(list(running.values()))).tolist(), strict=True))
             _require_finite({f"the loss '{name}'": value for name, value in sums.items()}, step)
             means = {name: value / within for name, value in sums.items()}
             status = ", ".join(f"{name} {value:.3g}" for name, value in means.items())

@@ -13,17 +13,7 @@ from zsltool.console import say
 from zsltool.heads.cost import multiply_adds
 from zsltool.metrics import Curve, Outcomes, choose_gamma, summarize
 from zsltool.store import files
-from zsltool.store.run import (
-    EMBEDDINGS,
-    FINAL,
-    OUTCOMES,
-    POOLED,
-    History,
-    Plan,
-    Record,
-    RunFolder,
-    calibration_fit,
-)
+from zsltool.store.run import EMBEDDINGS, FINAL, OUTCOMES, POOLED, History, Plan, Record, RunFolder, calibration_fit
 from zsltool.store.weights import read_tensors
 from zsltool.training.fits import Fitter
 from zsltool.training.splits import Split, calibration_split, final_split
@@ -53,9 +43,7 @@ def carry_out(fitter: Fitter, plan: Plan, keys: np.ndarray, fallback: Gamma) -> 
         chosen = hardware.agree(fitter.search(list(splits.values())) if hardware.is_first else {})
         fitter.settings = fitter.settings.model_copy(update=chosen)
         if chosen:
-            say(
-                f"Chosen on validation classes: {', '.join(f'{key}={value}' for key, value in chosen.items())}"
-            )
+            say(f"Chosen on validation classes: {', '.join(f'{key}={value}' for key, value in chosen.items())}")
     folds = list(splits)[: _fold_count(fitter, splits)]
 
     held_out = []
@@ -76,9 +64,7 @@ def carry_out(fitter: Fitter, plan: Plan, keys: np.ndarray, fallback: Gamma) -> 
         if fitter.settings.keep_better and validation["harmonic"] <= before["harmonic"]:
             kept, validation, gamma = parent, before, Gamma(parent.record.gamma, parent.record.gamma_source)
             fitter.settings = fitter.head_type.Settings.parse(parent.record.settings, plan.method)
-            notes.append(
-                f"Fine-tuning took {change}, so this run keeps the weights and settings of {parent.name}."
-            )
+            notes.append(f"Fine-tuning took {change}, so this run keeps the weights and settings of {parent.name}.")
         say(notes[-1] if kept else f"Fine-tuning took {change}.")
 
     if kept:
@@ -90,9 +76,7 @@ def carry_out(fitter: Fitter, plan: Plan, keys: np.ndarray, fallback: Gamma) -> 
         return
     for fit in (*map(calibration_fit, folds), FINAL):
         run.keep_weights(fit, kept.weights_file(fit) if kept else run.draft_file(fit))
-    outcomes = _test(
-        fitter, model, keys, kept if kept and kept.plan.data_digest == plan.data_digest else None
-    )
+    outcomes = _test(fitter, model, keys, kept if kept and kept.plan.data_digest == plan.data_digest else None)
     run.finish(
         Record(
             plan=plan,
@@ -114,28 +98,18 @@ def carry_out(fitter: Fitter, plan: Plan, keys: np.ndarray, fallback: Gamma) -> 
 def _calibration_splits(fitter: Fitter, keys: np.ndarray) -> dict[int, Split]:
     """The folds that hold out images of both kinds."""
     folds = fitter.parent.record.folds if fitter.parent else range(1, len(fitter.data.validation_folds) + 1)
-    splits = {
-        fold: calibration_split(fitter.data, keys, fold) for fold in folds if fitter.settings.calibration
-    }
-    return {
-        fold: split
-        for fold, split in splits.items()
-        if len(np.unique(split.seen[split.held_out_labels])) == 2
-    }
+    splits = {fold: calibration_split(fitter.data, keys, fold) for fold in folds if fitter.settings.calibration}
+    return {fold: split for fold, split in splits.items() if len(np.unique(split.seen[split.held_out_labels])) == 2}
 
 
 def _fold_count(fitter: Fitter, splits: dict[int, Split]) -> int:
     smallest = min((len(split.classes) - split.seen_count for split in splits.values()), default=0)
     if fitter.parent:
         return len(splits)
-    return fitter.settings.folds or (
-        len(splits) if fitter.head_type.is_closed_form() or smallest < FEW_CLASSES else 1
-    )
+    return fitter.settings.folds or (len(splits) if fitter.head_type.is_closed_form() or smallest < FEW_CLASSES else 1)
 
 
-def _calibrate(
-    held_out: Sequence[tuple[Outcomes, np.ndarray]], given: float | None, fallback: Gamma
-) -> Calibration:
+def _calibrate(held_out: Sequence[tuple[Outcomes, np.ndarray]], given: float | None, fallback: Gamma) -> Calibration:
     if given is not None:
         gamma = Gamma(given, "setting")
     elif held_out:
@@ -144,9 +118,7 @@ def _calibrate(
         gamma = fallback
     results: list[dict[str, Any]] = [summarize(*fold, gamma.value) for fold in held_out]
     means = (
-        {key: math.fsum(result[key] for result in results) / len(results) for key in results[0]}
-        if results
-        else None
+        {key: math.fsum(result[key] for result in results) / len(results) for key in results[0]} if results else None
     )
     return Calibration(gamma, means)
 
@@ -158,10 +130,7 @@ def _test(fitter: Fitter, model: Model, keys: np.ndarray, same: RunFolder | None
         for name in (OUTCOMES, EMBEDDINGS, POOLED):
             files.share(same.verified(name), run.folder / name)
         return same.outcomes()[0]
-    with (
-        run.writing_rows(EMBEDDINGS, len(images)) as embeddings,
-        run.writing_rows(POOLED, len(images)) as pooled,
-    ):
+    with run.writing_rows(EMBEDDINGS, len(images)) as embeddings, run.writing_rows(POOLED, len(images)) as pooled:
 
         def store(features: Features, embedding: Tensor) -> None:
             embeddings(embedding.cpu().numpy())

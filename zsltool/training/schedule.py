@@ -14,9 +14,7 @@ MOST_REPEATS = 10
 class Schedule:
     def __init__(self, settings: TrainingSettings, labels: np.ndarray) -> None:
         self.settings, self.labels = settings, labels
-        self.batch_size = (
-            settings.batch_size if settings.images_per_class else min(settings.batch_size, len(labels))
-        )
+        self.batch_size = settings.batch_size if settings.images_per_class else min(settings.batch_size, len(labels))
         self.per_epoch = settings.steps_per_epoch or math.ceil(len(labels) / self.batch_size)
         fewest = min(math.ceil(settings.min_steps / self.per_epoch), MOST_REPEATS * settings.passes)
         most = max(settings.max_steps // self.per_epoch, 1)

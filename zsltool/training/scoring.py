@@ -34,9 +34,7 @@ def embed(head: Head, features: Features, hardware: Hardware) -> Tensor:
 def score(head: Head, embedding: Tensor, attributes: Tensor) -> np.ndarray:
     scores = head.score(embedding, attributes).float().cpu().numpy()
     if not np.isfinite(scores).all():
-        raise ZslError(
-            "The head's scores are not finite. If it was trained, try again with a lower --set lr=…."
-        )
+        raise ZslError("The head's scores are not finite. If it was trained, try again with a lower --set lr=….")
     return scores
 
 
@@ -72,8 +70,6 @@ def outcomes_of(
     parts, start = [Outcomes.of(np.zeros((0, len(seen)), np.float32), labels[:0], seen)], 0
     for chunk in _regrouped(embeddings(), SCORES_AT_ONCE // max(len(seen), 1024)):
         zsl_scores = score(head, chunk, unseen) if len(unseen) else None
-        parts.append(
-            Outcomes.of(score(head, chunk, attributes), labels[start : start + len(chunk)], seen, zsl_scores)
-        )
+        parts.append(Outcomes.of(score(head, chunk, attributes), labels[start : start + len(chunk)], seen, zsl_scores))
         start += len(chunk)
     return Outcomes.join(parts)

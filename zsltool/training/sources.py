@@ -80,9 +80,7 @@ class Source(nn.Module):
 
 
 class CachedSource(Source):
-    def __init__(
-        self, rows: Rows, taps: Sequence[Tap], hardware: Hardware, backbone: Backbone | None = None
-    ) -> None:
+    def __init__(self, rows: Rows, taps: Sequence[Tap], hardware: Hardware, backbone: Backbone | None = None) -> None:
         super().__init__(taps, hardware, backbone)
         self.rows, self.stored = rows, taps
         self.resident: Batch = {}
@@ -125,9 +123,7 @@ class TailSource(CachedSource):
 
     backbone: Backbone
 
-    def __init__(
-        self, rows: Rows, taps: Sequence[Tap], hardware: Hardware, backbone: Backbone, after: int
-    ) -> None:
+    def __init__(self, rows: Rows, taps: Sequence[Tap], hardware: Hardware, backbone: Backbone, after: int) -> None:
         super().__init__(rows, taps, hardware, backbone)
         self.stored = rows.recipe.select((after, *(tap.block for tap in taps if tap.block < after)))
 
@@ -149,12 +145,7 @@ class ImageSource(Source):
     backbone: Backbone
 
     def __init__(
-        self,
-        images: Sequence[ImageRef],
-        taps: Sequence[Tap],
-        hardware: Hardware,
-        backbone: Backbone,
-        augment: str,
+        self, images: Sequence[ImageRef], taps: Sequence[Tap], hardware: Hardware, backbone: Backbone, augment: str
     ) -> None:
         super().__init__(taps, hardware, backbone)
         self.images, self.augment = images, augment

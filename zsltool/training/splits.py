@@ -25,9 +25,7 @@ class Split:
         return np.arange(len(self.classes)) < self.seen_count
 
 
-def _split(
-    data: Dataset, images: np.ndarray, held: np.ndarray, seen: np.ndarray, unseen: np.ndarray
-) -> Split:
+def _split(data: Dataset, images: np.ndarray, held: np.ndarray, seen: np.ndarray, unseen: np.ndarray) -> Split:
     classes = np.r_[seen, unseen]
     places = np.full(len(data.classes.names), -1)
     places[classes] = np.arange(len(classes))
@@ -42,11 +40,7 @@ def _by_key(data: Dataset, keys: np.ndarray) -> np.ndarray:
 def final_split(data: Dataset, keys: np.ndarray) -> Split:
     seen = data.classes.seen
     return _split(
-        data,
-        _by_key(data, keys),
-        np.zeros(len(data.train), bool),
-        np.flatnonzero(seen),
-        np.flatnonzero(~seen),
+        data, _by_key(data, keys), np.zeros(len(data.train), bool), np.flatnonzero(seen), np.flatnonzero(~seen)
     )
 
 

@@ -32,9 +32,7 @@ class Model(nn.Module):
 
     def largest_weight(self) -> float:
         """NaN if any trained weight is."""
-        return float(
-            torch.stack([p.detach().abs().max() for p in self.parameters() if p.requires_grad]).max()
-        )
+        return float(torch.stack([p.detach().abs().max() for p in self.parameters() if p.requires_grad]).max())
 
     def forward(self, batch: Batch, labels: Tensor, classes: Classes) -> Losses:
         return self.head.losses(self.source(batch), labels, classes)
@@ -49,9 +47,7 @@ def make_optimizer(model: Model, settings: TrainingSettings) -> torch.optim.Opti
         trained = [(block, p) for block, p in backbone.parameters_by_block() if p.requires_grad]
         last = max((block for block, _ in trained), default=0)
         for block, parameter in trained:
-            by_rate.setdefault(settings.backbone_lr * settings.layer_decay ** (last - block), []).append(
-                parameter
-            )
+            by_rate.setdefault(settings.backbone_lr * settings.layer_decay ** (last - block), []).append(parameter)
     groups = [{"params": parameters, "lr": rate, "full_lr": rate} for rate, parameters in by_rate.items()]
     # The fused kernels assume that a weight and its gradient lie alike in memory.
     fused = all(p.is_contiguous() for parameters in by_rate.values() for p in parameters)
@@ -80,9 +76,7 @@ class Stepper:
         if settings.compile:
             self.forward = torch.compile(self.forward)
 
-    def __call__(
-        self, batch: Batch, labels: Tensor, batch_size: int, rate: float, seed: int
-    ) -> dict[str, Tensor]:
+    def __call__(self, batch: Batch, labels: Tensor, batch_size: int, rate: float, seed: int) -> dict[str, Tensor]:
         """Step on this process's share of a batch of `batch_size` images. Returns its share of each loss."""
         losses = self.backward(batch, labels, batch_size, seed)
         for group in self.optimizer.param_groups:

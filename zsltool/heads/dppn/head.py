@@ -32,9 +32,7 @@ class DPPN(Head):
         else:
             self.to_attributes = nn.Linear(inputs, attributes)
         learns_projection = settings.pal and not settings.attributewise
-        self.semantic = (
-            TwoLayers(attributes, max(size // 2, 1), size, F.leaky_relu) if learns_projection else None
-        )
+        self.semantic = TwoLayers(attributes, max(size // 2, 1), size, F.leaky_relu) if learns_projection else None
         if settings.pcc:
             self.category_prototypes = nn.Parameter(torch.randn(task.seen_classes, size) * size**-0.5)
             self.pcc = nn.ModuleList(PCC(task.seen_classes, size, attributes, settings.gate) for _ in steps)
@@ -93,9 +91,7 @@ class DPPN(Head):
             losses["v2s"] = F.cross_entropy(BASE_SCALE * cosines[0], labels)
         if self.settings.pcc:
             logits = self.category_logits(representations)
-            losses["cl"] = self.settings.lambda_cl * F.cross_entropy(
-                torch.cat(logits), labels.repeat(len(logits))
-            )
+            losses["cl"] = self.settings.lambda_cl * F.cross_entropy(torch.cat(logits), labels.repeat(len(logits)))
         return losses
 
     def views(self, features: Features, attributes: Tensor) -> list[View]:

@@ -31,9 +31,7 @@ class PAL(nn.Module):
         if settings.aggregate != "concatenate":
             self.shrink = nn.Linear(width, attributes * values)
         else:
-            self.shrink = (
-                OwnShrink(attributes, width, values) if settings.attributewise else nn.Linear(width, values)
-            )
+            self.shrink = OwnShrink(attributes, width, values) if settings.attributewise else nn.Linear(width, values)
 
     def _attend(self, prototypes: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """`self.attention`, written out so that `P⁰`, which has no batch axis, is projected only once."""
@@ -41,10 +39,7 @@ class PAL(nn.Module):
         query, key, value = (
             F.linear(x, weight, bias).unflatten(-1, (layer.num_heads, -1)).transpose(-2, -3)
             for x, weight, bias in zip(
-                (prototypes, tokens, tokens),
-                layer.in_proj_weight.chunk(3),
-                layer.in_proj_bias.chunk(3),
-                strict=True,
+                (prototypes, tokens, tokens), layer.in_proj_weight.chunk(3), layer.in_proj_bias.chunk(3), strict=True
             )
         )
         weights = ((query * layer.head_dim**-0.5) @ key.mT).softmax(-1)

@@ -98,9 +98,7 @@ class Granularity(NamedTuple):
 
 
 class DSVTM(nn.Module):
-    def __init__(
-        self, attributes: int, groups: int, tokens: int, hidden: int, width: int, imse: bool
-    ) -> None:
+    def __init__(self, attributes: int, groups: int, tokens: int, hidden: int, width: int, imse: bool) -> None:
         super().__init__()
         self.imse = IMSE(attributes, groups, width) if imse else None
         self.smid = SMID(tokens, hidden, width)

@@ -30,13 +30,7 @@ from zsltool.heads.psvma.regressed import Regressed
 from zsltool.heads.psvma.scgl import scgl
 from zsltool.heads.psvma.settings import PSVMASettings
 
-_RESIDUAL_ENDS = (
-    "across_attributes.fc2",
-    "across_channels.fc2",
-    "smid.attention.output",
-    "narrow",
-    "smid.mlp.fc2",
-)
+_RESIDUAL_ENDS = ("across_attributes.fc2", "across_channels.fc2", "smid.attention.output", "narrow", "smid.mlp.fc2")
 
 
 class Pass(NamedTuple):
@@ -73,14 +67,7 @@ class PSVMA(Head):
             nn.init.trunc_normal_(self.word_projection.weight, std=0.01)
         self.mixer = nn.ModuleList(MixerBlock(attributes, width) for _ in taps)
         self.dsvtm = nn.ModuleList(
-            DSVTM(
-                attributes,
-                task.groups,
-                prod(grid),
-                max(int(settings.mix_hidden * scale), 1),
-                width,
-                settings.imse,
-            )
+            DSVTM(attributes, task.groups, prod(grid), max(int(settings.mix_hidden * scale), 1), width, settings.imse)
             for grid, scale in zip(self.grids, self.scales, strict=True)
         )
         self.to_attributes = nn.Linear(width, attributes, bias=False)
@@ -107,9 +94,7 @@ class PSVMA(Head):
 
     def shared_attributes(self) -> list[Tensor]:
         """Each granularity's `S`, (A, D). It does not depend on the image."""
-        shared = (
-            self.learned_words if self.task.word_vectors is None else self.word_projection(self.word_vectors)
-        )
+        shared = self.learned_words if self.task.word_vectors is None else self.word_projection(self.word_vectors)
         return [shared := block(shared) for block in self.mixer]
 
     def adapt(self, tokens: Tensor, g: int) -> Tensor:
@@ -117,13 +102,7 @@ class PSVMA(Head):
         if self.centre:
             tokens = self.centre[g](standardize(tokens))
         grid, scale = self.task.taps[g].grid, self.scales[g]
-        return (
-            enlarge(tokens, grid, self.upsample)
-            if scale > 1
-            else halve(tokens, grid)
-            if scale < 1
-            else tokens
-        )
+        return enlarge(tokens, grid, self.upsample) if scale > 1 else halve(tokens, grid) if scale < 1 else tokens
 
     def forward(self, features: Features) -> Pass:
         granularities, predicted = [], []
@@ -153,14 +132,10 @@ class PSVMA(Head):
         if settings.lambda_cls:
             losses["cls"] = settings.lambda_cls * F.cross_entropy(seen_scores, labels)
         if settings.lambda_reg:
-            losses["reg"] = settings.lambda_reg * regression_loss(
-                predicted, self.targets(classes.seen)[labels, None]
-            )
+            losses["reg"] = settings.lambda_reg * regression_loss(predicted, self.targets(classes.seen)[labels, None])
         if settings.lambda_sem and settings.imse:
             peaks = torch.cat([granularity.peaks for granularity in granularities], 1).float()
-            losses["sem"] = (
-                settings.lambda_sem * (peaks - classes.seen[labels, None]).square().mean((0, 2)).sum()
-            )
+            losses["sem"] = settings.lambda_sem * (peaks - classes.seen[labels, None]).square().mean((0, 2)).sum()
         if settings.lambda_kl and len(granularities) > 1:
             values, weights = scgl(scores, settings.scgl)
             losses["kl"] = WeightedMean(settings.lambda_kl * values, weights)
@@ -177,9 +152,7 @@ class PSVMA(Head):
             return self.fuse(predicted, self.scores(predicted, classes.seen))
 
         if self.regressed:
-            self.regressed.fit(
-                ((fused(features), labels) for features, labels in examples(tokens=True)), classes.seen
-            )
+            self.regressed.fit(((fused(features), labels) for features, labels in examples(tokens=True)), classes.seen)
         if self.prototype:
             self.prototype.fit(examples, classes)
 
@@ -210,9 +183,7 @@ class PSVMA(Head):
         scores = self.scores(predicted, attributes)
         certainty, weight = certainties(scores)[0], fusion_weights(scores, self.settings.amgf)[0]
         views = []
-        for g, (granularity, tap, grid) in enumerate(
-            zip(granularities, self.task.taps, self.grids, strict=True)
-        ):
+        for g, (granularity, tap, grid) in enumerate(zip(granularities, self.task.taps, self.grids, strict=True)):
             affinity = granularity.affinity[0].float()
             maps = self.readout[g].attention(affinity) if self.readout else affinity
             caption = f"Block {tap.block}, {grid[0]}×{grid[1]}: certainty {certainty[g]:.2f}, weight {weight[g]:.2f}"

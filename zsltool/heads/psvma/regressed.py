@@ -30,9 +30,7 @@ class Regressed(nn.Module):
     def fit(self, batches: Iterator[tuple[Tensor, Tensor]], attributes: Tensor) -> None:
         """From one pass of predictions and labels. The predictions' targets were centred already."""
         examples = ((_as_features(predicted), labels) for predicted, labels in batches)
-        self.prototype.solve(
-            self.prototype.vector.moments(lambda tokens=False: examples, len(attributes)), attributes
-        )
+        self.prototype.solve(self.prototype.vector.moments(lambda tokens=False: examples, len(attributes)), attributes)
 
     def forward(self, predicted: Tensor, attributes: Tensor) -> Tensor:
         """(B, A) against the candidates' attributes (C, A) → cosines, (B, C)."""

@@ -20,8 +20,7 @@ def scgl(scores: Tensor, divergence: Divergence) -> WeightedMean:
     """`L_KL` from each granularity's seen-class scores, (B, G, C). Nothing is detached."""
     certainty = certainties(scores)
     teacher, student = (
-        scores.take_along_dim(chosen[:, None, None], 1)[:, 0]
-        for chosen in (certainty.argmax(1), certainty.argmin(1))
+        scores.take_along_dim(chosen[:, None, None], 1)[:, 0] for chosen in (certainty.argmax(1), certainty.argmin(1))
     )
     log_p, log_q = (teacher / TEMPERATURE).log_softmax(-1), (student / TEMPERATURE).log_softmax(-1)
     match divergence:
