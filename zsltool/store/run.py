@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from zsltool.config.recipe import Frozen, Recipe
 from zsltool.config.workspace import Location
@@ -88,7 +88,7 @@ class Record(Frozen):
     multiply_adds: int
     """The head's, for one image."""
     seconds: float
-    checksums: dict[str, str] = {}
+    checksums: dict[str, str] = Field(default_factory=dict)
 
 
 def calibration_fit(fold: int) -> str:

@@ -1,0 +1,54 @@
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support import TINY, zsl
+from zsltool.data.shapes import draw_shapes
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _offline():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HUB_OFFLINE", "1")
+        for name in [name for name in os.environ if name.startswith("ZSLTOOL_")]:
+            patch.delenv(name)
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Real data and the authors' numbers, in a folder beside the checkout."""
+    folder = Path(__file__).parents[2] / "shared"
+    if not (folder / "data").is_dir():
+        pytest.skip("needs the real data in ../shared")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def prepared(tmp_path_factory):
+    """A folder with the data set `shapes`, its features, and the run `base`. Tests work on a copy."""
+    folder = tmp_path_factory.mktemp("prepared")
+    draw_shapes(folder / "shapes", images_per_class=5, size=48)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        zsl("extract", "--dataset", "shapes", *TINY)
+        zsl("train-head", "--name", "base", "--epochs", 3, "--set", "folds=1", "--set", "width=8")
+    return folder
+
+
+@pytest.fixture
+def empty(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def work(prepared, empty):
+    """The working folder is a copy of `prepared`."""
+    shutil.copytree(prepared, empty, dirs_exist_ok=True)
+    for path in (empty / "cache/zsltool-index/extractions.json", empty / "runs/base/run.json"):
+        path.write_text(path.read_text().replace(json.dumps(str(prepared))[1:-1], json.dumps(str(empty))[1:-1]))
+    return empty

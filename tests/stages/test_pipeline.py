@@ -1,0 +1,215 @@
+"""The four stages, through the command line."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import zsltool
+from tests.layouts import write_benchmark
+from tests.support import QUICK, ROOT, TINY, record, same_tensors, settings, weights, zsl
+from zsltool.data.sources import BENCHMARKS
+from zsltool.heads.registry import METHODS
+
+EXAMPLE = f"{ROOT}/examples/linear_regression_head.py:LinearRegression"
+
+
+@pytest.mark.parametrize("name", BENCHMARKS)
+def test_each_benchmark_runs_through_the_bare_stages(empty, name):
+    write_benchmark(empty / "data", name)
+    assert zsl("extract", "--dataset", name, *TINY, "--json").json == {"extracted": 72, "reused": 0}
+    zsl("train-head", *QUICK)
+    zsl("finetune")
+    result = zsl("eval", "--sweep-gamma", "--json").json
+    assert "finetune" in result["run"] and result["gamma_source"] == "validation"
+    assert result["test_tuned"]["harmonic"] >= result["harmonic"]
+    assert any("Not the official split" in note for note in result["notes"])
+    assert zsl("extract", "--json").json == {"extracted": 0, "reused": 72}
+
+
+@pytest.mark.parametrize("method", [*METHODS, EXAMPLE])
+def test_every_method_trains_saves_reloads_evaluates_and_predicts(work, method):
+    closed = method in ("eszsl", "prototype")
+    zsl("train-head", "--method", method, "--name", "it", *(() if closed else ("--epochs", 15, *settings(folds=1))))
+    result = zsl("eval", "--json").json
+    assert result["ausuc"] > 0.5 and result["zsl"] > 100 / 6
+
+    rows = [line.split(",") for line in Path("shapes/images.csv").read_text().split() if line.endswith("test")]
+    found = zsl("predict", *(f"shapes/{row[0]}" for row in rows), "--top", 1, "--json").json
+    outcomes, _ = zsltool.load("it").run.outcomes()
+    names = zsltool.load("it").classes.names
+    stored = sorted(zip(outcomes.labels.tolist(), outcomes.predictions(result["gamma"]).tolist(), strict=True))
+    fresh = sorted((names.index(row[1]), names.index(item["predictions"][0]["class"])) for row, item in zip(rows, found, strict=True))
+    assert np.mean([one == other for one, other in zip(stored, fresh, strict=True)]) > 0.85
+
+    assert Path(zsl("explain", f"shapes/{rows[0][0]}", "--json").json[0]["figure"]).stat().st_size > 10_000
+    tuned = zsl("finetune", "--name", "tuned", *settings(keep_better=False), status=int(closed))
+    if closed:
+        assert "closed form" in tuned.err
+    else:
+        assert any(name.startswith("backbone.") for name in weights("tuned"))
+
+
+@pytest.mark.parametrize("options", [("--method", "prototype"), (*QUICK, *settings(track_test=True))])
+def test_test_images_change_neither_weights_nor_gamma(work, options):
+    zsl("train-head", "--name", "before", *options)
+    random = np.random.default_rng(0)
+    for line in Path("shapes/images.csv").read_text().split():
+        if line.endswith("test"):
+            Image.fromarray(random.integers(0, 256, (40, 40, 3), np.uint8)).save(f"shapes/{line.split(',')[0]}")
+    assert zsl("extract", "--json").json["extracted"] == 51
+    zsl("train-head", "--name", "after", *options)
+    assert same_tensors(weights("before"), weights("after"))
+    assert record("before")["gamma"] == record("after")["gamma"]
+    assert record("before")["test"] != record("after")["test"]
+
+
+def test_the_seed_decides_the_result(work):
+    for name, seed in (("a", 0), ("b", 0), ("c", 1)):
+        zsl("train-head", "--name", name, "--seed", seed, *QUICK, "--no-calibration")
+    assert same_tensors(weights("a"), weights("b")) and not same_tensors(weights("a"), weights("c"))
+    assert record("a")["gamma_source"] == "uncalibrated"
+
+
+@pytest.mark.parametrize("method", ["psvma+", "dppn"])
+def test_the_papers_recipe_runs_from_a_fresh_head(work, method):
+    small = settings(steps_per_epoch=2, batch_size=6, width=16)
+    zsl("finetune", "--preset", "paper", "--method", method, "--name", "paper", "--epochs", 2, *small, "--no-calibration")
+    result = zsl("eval", "--json").json
+    assert (result["gamma_source"], result["gamma"]) == (("preset", 2) if method == "psvma+" else ("uncalibrated", 0))
+    assert result["test_tuned_epoch"]["epoch"] in range(1, 5)
+    assert "backbone.model.patch_embed.proj.weight" in weights("paper")
+    assert record("paper")["plan"]["recipe"]["preprocessing"]["mean"] == [0.485, 0.456, 0.406]
+
+
+def test_finetune_keeps_the_head_when_validation_gets_worse(work):
+    zsl("train-head", "--name", "good", "--epochs", 10, *settings(folds=1))
+    zsl("finetune", "--name", "kept", *settings(backbone_lr=3))
+    assert same_tensors(weights("good"), weights("kept"))
+    assert record("kept")["test"] == record("good")["test"]
+    assert "keeps the weights" in zsl("eval").out
+
+
+def test_finetune_continues_each_fit_from_its_own_head(work):
+    zsl("finetune", "--name", "still", *settings(lr=1e-12, backbone_lr=1e-12, keep_better=False))
+    name = "head.readout.0.weight"
+    for fit in ("calibration-1", "final"):
+        assert weights("still", fit)[name].allclose(weights("base", fit)[name], atol=1e-6)
+    assert not weights("base", "calibration-1")[name].allclose(weights("base")[name], atol=1e-4)
+    zsl("finetune", "--name", "again", "--no-calibration", "--unfreeze", 1)
+    assert (record("again")["gamma_source"], record("again")["gamma"]) == ("parent", record("still")["gamma"])
+    assert weights("again").keys() == weights("still").keys()
+
+
+def test_cached_tokens_stand_in_for_the_frozen_blocks(work):
+    zsl("extract", "--dataset", "shapes", *TINY, "--precision", "float32")
+    options = ("--fresh-head", *QUICK, "--no-calibration", *settings(precision="float32", optimizer="sgd", lr=0.1, backbone_lr=0.1))
+    assert "from cached tokens" in zsl("finetune", "--name", "tail", *options).err
+    for shard in Path("cache").glob("*/shard-*"):
+        shard.unlink()
+    assert "from images" in zsl("finetune", "--name", "whole", *options, *settings(checkpointing=True)).err
+    start = zsltool.load("tail").run.folder / "backbone.safetensors"
+    from safetensors.torch import load_file
+
+    name = "model.blocks.5.mlp.fc2.weight"
+    tail, whole = (weights(run)[f"backbone.{name}"] - load_file(start)[name] for run in ("tail", "whole"))
+    assert (tail - whole).norm() < 0.02 * whole.norm()
+
+
+def test_a_resnet_keeps_the_statistics_of_its_frozen_stages(work):
+    zsl("extract", "--dataset", "shapes", "--backbone", "test_resnet", "--weights", "random", "--image-size", 64)
+    zsl("train-head", "--method", "dppn", *QUICK)
+    zsl("finetune", "--name", "tuned", "--unfreeze", 1, *settings(keep_better=False))
+    state = weights("tuned")
+    assert {name.split(".")[2] for name in state if name.startswith("backbone.")} == {"layer4"}
+    assert state["backbone.model.layer4.0.bn1.running_mean"].any()
+    network = zsltool.load("tuned").backbone
+    network.unfreeze(range(5, 6))
+    assert not network.train().model.layer3[0].bn1.training and network.model.layer4[0].bn1.training
+
+
+@pytest.mark.parametrize("storage", ["int8", "pooled"])
+def test_smaller_caches(work, storage):
+    zsl("train-head", "--method", "prototype", "--name", "full")
+    zsl("extract", "--dataset", "shapes", *TINY, "--storage", storage)
+    small, full = sorted(zsl("cache", "--json").json, key=lambda entry: entry["bytes"])
+    assert small["current"] and small["images"] == full["images"] == 135
+    zsl("cache", "remove", full["name"])
+    zsl("train-head", "--method", "prototype", "--name", "small")
+    assert record("small")["test"] == record("full")["test"]
+    done = zsl("train-head", *QUICK, status=int(storage == "pooled"))
+    assert ("lacks token maps" in done.err) == (storage == "pooled")
+
+
+def test_word_vectors_are_kept_in_the_run(work):
+    np.save("words.npy", np.random.default_rng(0).normal(size=(9, 5)))
+    zsl("train-head", "--word-vectors", "words.npy", "--name", "words", *QUICK)
+    Path("words.npy").unlink()
+    assert weights("words")["head.word_projection.weight"].shape == (32, 5)
+    zsl("finetune")
+    assert len(zsl("predict", "shapes/images/plain_red_star", "--json").json) == 5
+
+
+def test_without_unseen_images_validation_gives_the_estimate(work):
+    listing = Path("shapes/images.csv")
+    rows = [line.split(",") for line in listing.read_text().split()]
+    trained = {"class"} | {name for _, name, split in rows if split == "train"}
+    listing.write_text("\n".join(",".join(row) for row in rows if row[1] in trained))
+    zsl("train-head", "--method", "prototype", "--name", "it")
+    result = zsl("eval", "--sweep-gamma", "--json").json
+    assert result["measured_on"] == "validation" and result["harmonic"] == record("it")["validation"]["harmonic"]
+    assert result["test_tuned"] is None
+    assert "validation estimates" in Path(zsl("report", "--json").json["report"]).read_text()
+
+
+def test_two_seen_classes_and_no_unseen_one(work):
+    for name in ("plain_red_star", "plain_blue_circle"):
+        shutil.copytree(f"shapes/images/{name}", f"two/images/{name}")
+    Path("two/classes.csv").write_text("class,red,round\nplain_red_star,yes,no\nplain_blue_circle,no,yes\n")
+    assert zsl("extract", "--dataset", "two", *TINY, "--json").json == {"extracted": 0, "reused": 10}
+    for method in METHODS:
+        done = zsl("train-head", "--method", method, "--json", *(() if method in ("eszsl", "prototype") else ("--epochs", 2)))
+        assert "too few seen classes" in done.err and done.json["gamma"] == 0 and done.json["harmonic"] is None
+    assert zsl("eval", "--json").json["seen"] == 100
+
+
+def test_eval_and_help_import_no_torch(work):
+    code = "import sys, zsltool.cli\ntry: zsltool.cli.main()\nfinally: print('torch' in sys.modules, file=sys.stderr)"
+    for words in (["eval", "--sweep-gamma"], ["--help"], ["runs"]):
+        done = subprocess.run([sys.executable, "-c", code, *words], capture_output=True, text=True, check=True)
+        assert done.stderr.endswith("False\n")
+    assert Path("runs/base/sweep.png").is_file() and Path("runs/base/sweep.csv").is_file()
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "expected"),
+    [
+        ("extract --dataset nowhere", 1, "is not a folder"),
+        ("extract --dataset sun", 1, "zsltool download"),
+        ("extract --dataset shapes --backbone vit_base_patch16_22", 2, "vit_base_patch16_224"),
+        ("extract --dataset shapes --backbone test_vit2", 1, "--weights FILE"),
+        ("extract --dataset shapes --backbone test_vit --weights shapes/classes.csv", 1, "does not fit"),
+        ("train-head --cache-dir other", 1, "zsltool extract"),
+        ("train-head --set widht=3", 2, "did you mean 'width'"),
+        ("train-head --epochs 0", 2, "epochs=0"),
+        ("train-head --method dpn", 2, "did you mean dppn"),
+        ("train-head --set blocks=1", 1, "--blocks 1,3,4,6"),
+        ("train-head --name ../out", 2, "cannot name a run"),
+        ("train-head --device cuda:99", 2, "no device"),
+        ("finetune --set width=5", 2, "--fresh-head"),
+        ("finetune --runs-dir other", 1, "zsltool train-head"),
+        ("eval --run nothing", 1, "zsltool runs"),
+        ("ablate psvma", 2, "psvma-components"),
+        ("ablate --grid widht=1,2", 2, "did you mean 'width'"),
+        ("predict shapes/classes.csv", 1, "not an image"),
+        ("explain shapes/images/plain_red_star --attributes colur", 2, "colour::"),
+    ],
+)
+def test_bad_input_gets_one_message(work, words, status, expected):
+    done = zsl(*words.split(), status=status)
+    assert expected in done.err.partition("Error: ")[2] and not done.out
+    assert [run["name"] for run in zsl("runs", "--json").json] == ["base"]

@@ -1,0 +1,1 @@
+"""Each stage beside its baseline, on generated data."""
