@@ -23,7 +23,9 @@ class LinearRegression(Head):
     def __init__(self, settings, task):
         super().__init__(settings, task)
         width = task.taps[-1].width
-        self.layers = nn.Sequential(nn.BatchNorm1d(width), nn.Dropout(settings.dropout), nn.Linear(width, task.attributes))
+        self.layers = nn.Sequential(
+            nn.BatchNorm1d(width), nn.Dropout(settings.dropout), nn.Linear(width, task.attributes)
+        )
 
     def embed(self, features):
         return self.layers(features.pooled[-1][:, -1])

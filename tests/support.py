@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
+import h5py
+
 from zsltool.cli import main
 
 TINY = ("--backbone", "test_vit", "--weights", "random", "--image-size", 64)
@@ -59,3 +61,15 @@ def weights(run, fit="final"):
 
 def same_tensors(first, second):
     return first.keys() == second.keys() and all(first[name].equal(second[name]) for name in first)
+
+
+def cached_rows(cache):
+    """Each stored row's bytes, by entry, image and array."""
+    rows = {}
+    for path in Path(cache).glob("*/shard-*.h5"):
+        with h5py.File(path) as file:
+            for kind in ("pooled", "tokens"):
+                for block, values in file[kind].items():
+                    for key, row in zip(file["keys"][:], values[:], strict=True):
+                        rows[path.parent.name, key, kind, block] = row.tobytes()
+    return rows

@@ -9,7 +9,9 @@ from zsltool.metrics import Curve, Outcomes, bootstrap, choose_gamma, summarize
 
 def brute_force(scores, labels, seen, gamma):
     right = (scores - gamma * seen).argmax(1) == labels
-    unseen, seen = (100 * np.mean([right[labels == c].mean() for c in np.flatnonzero(among)]) for among in (~seen, seen))
+    unseen, seen = (
+        100 * np.mean([right[labels == c].mean() for c in np.flatnonzero(among)]) for among in (~seen, seen)
+    )
     return unseen, seen, 2 * unseen * seen / (unseen + seen) if unseen + seen else 0
 
 
@@ -67,7 +69,9 @@ def test_scores_are_read_in_pieces(empty, monkeypatch, order):
     scores, labels, seen = sample(1, 6, 100)
     np.savez_compressed("other.npz", scores=np.asarray(scores, order=order), labels=labels, seen=seen.astype(int))
     result = zsl("eval", "--scores", "other.npz", "--gamma", 0.3, "--sweep-gamma", "--json").json
-    assert [result[key] for key in ("unseen", "seen", "harmonic")] == pytest.approx(brute_force(scores, labels, seen, 0.3))
+    assert [result[key] for key in ("unseen", "seen", "harmonic")] == pytest.approx(
+        brute_force(scores, labels, seen, 0.3)
+    )
     curve = np.loadtxt("other-sweep.csv", delimiter=",", skiprows=1)
     assert curve[:, 3].max() == pytest.approx(result["test_tuned"]["harmonic"])
 

@@ -28,7 +28,8 @@ def test_the_fast_head_is_the_literal_one(head_width, **shape):
     both = plain(head.losses(features, labels, classes)), literal.losses(head, features.tokens, labels, *classes)
     torch.testing.assert_close(*both, atol=1e-3, rtol=1e-3)
     fast, slow = (
-        torch.cat([g.flatten() for g in torch.autograd.grad(sum(terms.values()), list(head.parameters()))]) for terms in both
+        torch.cat([g.flatten() for g in torch.autograd.grad(sum(terms.values()), list(head.parameters()))])
+        for terms in both
     )
     assert (fast - slow).norm() < 2e-3 * slow.norm()
 

@@ -43,7 +43,10 @@ def test_every_method_trains_saves_reloads_evaluates_and_predicts(work, method):
     outcomes, _ = zsltool.load("it").run.outcomes()
     names = zsltool.load("it").classes.names
     stored = sorted(zip(outcomes.labels.tolist(), outcomes.predictions(result["gamma"]).tolist(), strict=True))
-    fresh = sorted((names.index(row[1]), names.index(item["predictions"][0]["class"])) for row, item in zip(rows, found, strict=True))
+    fresh = sorted(
+        (names.index(row[1]), names.index(item["predictions"][0]["class"]))
+        for row, item in zip(rows, found, strict=True)
+    )
     assert np.mean([one == other for one, other in zip(stored, fresh, strict=True)]) > 0.85
 
     assert Path(zsl("explain", f"shapes/{rows[0][0]}", "--json").json[0]["figure"]).stat().st_size > 10_000
@@ -78,7 +81,19 @@ def test_the_seed_decides_the_result(work):
 @pytest.mark.parametrize("method", ["psvma+", "dppn"])
 def test_the_papers_recipe_runs_from_a_fresh_head(work, method):
     small = settings(steps_per_epoch=2, batch_size=6, width=16)
-    zsl("finetune", "--preset", "paper", "--method", method, "--name", "paper", "--epochs", 2, *small, "--no-calibration")
+    zsl(
+        "finetune",
+        "--preset",
+        "paper",
+        "--method",
+        method,
+        "--name",
+        "paper",
+        "--epochs",
+        2,
+        *small,
+        "--no-calibration",
+    )
     result = zsl("eval", "--json").json
     assert (result["gamma_source"], result["gamma"]) == (("preset", 2) if method == "psvma+" else ("uncalibrated", 0))
     assert result["test_tuned_epoch"]["epoch"] in range(1, 5)
@@ -107,7 +122,12 @@ def test_finetune_continues_each_fit_from_its_own_head(work):
 
 def test_cached_tokens_stand_in_for_the_frozen_blocks(work):
     zsl("extract", "--dataset", "shapes", *TINY, "--precision", "float32")
-    options = ("--fresh-head", *QUICK, "--no-calibration", *settings(precision="float32", optimizer="sgd", lr=0.1, backbone_lr=0.1))
+    options = (
+        "--fresh-head",
+        *QUICK,
+        "--no-calibration",
+        *settings(precision="float32", optimizer="sgd", lr=0.1, backbone_lr=0.1),
+    )
     assert "from cached tokens" in zsl("finetune", "--name", "tail", *options).err
     for shard in Path("cache").glob("*/shard-*"):
         shard.unlink()
@@ -172,7 +192,9 @@ def test_two_seen_classes_and_no_unseen_one(work):
     Path("two/classes.csv").write_text("class,red,round\nplain_red_star,yes,no\nplain_blue_circle,no,yes\n")
     assert zsl("extract", "--dataset", "two", *TINY, "--json").json == {"extracted": 0, "reused": 10}
     for method in METHODS:
-        done = zsl("train-head", "--method", method, "--json", *(() if method in ("eszsl", "prototype") else ("--epochs", 2)))
+        done = zsl(
+            "train-head", "--method", method, "--json", *(() if method in ("eszsl", "prototype") else ("--epochs", 2))
+        )
         assert "too few seen classes" in done.err and done.json["gamma"] == 0 and done.json["harmonic"] is None
     assert zsl("eval", "--json").json["seen"] == 100
 

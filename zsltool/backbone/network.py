@@ -22,7 +22,7 @@ class Backbone(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, model: nn.Module, preprocessing: Preprocessing) -> None:
+    def __init__(self, model: Any, preprocessing: Preprocessing) -> None:
         super().__init__()
         self.model: Any = model
         self.preprocessing = preprocessing

@@ -1,5 +1,7 @@
 """The same network, made faster on a given device."""
 
+from typing import Any
+
 import torch
 from timm.layers import Mlp
 from torch import Tensor, nn
@@ -14,26 +16,27 @@ class _PackedLinear(nn.Module):
         super().__init__()
         self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), 1024)
         self.bias = linear.bias
-        self.after = ("gelu", [], "none") if gelu else ("none", [], "")
+        self.after: tuple[Any, ...] = ("gelu", [], "none") if gelu else ("none", [], "")
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, *self.after)
 
 
-def _pack(model: nn.Module) -> None:
+def _pack(model: Any) -> None:
     for module in list(model.modules()):
-        if type(module) is Mlp and type(module.fc1) is nn.Linear and type(module.act) is nn.GELU:
+        kind = type(module)
+        if kind is Mlp and (type(module.fc1), type(module.act)) == (nn.Linear, nn.GELU):
             if module.act.approximate == "none":
                 module.fc1, module.act = _PackedLinear(module.fc1, gelu=True), nn.Identity()
             module.fc2 = _PackedLinear(module.fc2)
-        elif type(module).__name__ == "Attention" and type(getattr(module, "qkv", None)) is nn.Linear:
+        elif kind.__name__ == "Attention" and type(getattr(module, "qkv", None)) is nn.Linear:
             module.qkv, module.proj = _PackedLinear(module.qkv), _PackedLinear(module.proj)
 
 
 def for_training(backbone: Backbone, device: torch.device, dtype: torch.dtype) -> Backbone:
     backbone.to(device)
     if not backbone.is_vit:
-        backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        backbone.to(memory_format=torch.channels_last)
     if device.type == "cpu" and dtype == torch.bfloat16:
         # At a ViT's few hundred tokens, two plain matrix products beat torch's fused CPU kernel.
         for module in backbone.modules():

@@ -37,27 +37,38 @@ def _taps(model: Any, images: Tensor, blocks: Sequence[int]) -> list[Tensor]:
     return [*maps[:-1], model.norm(maps[-1])]
 
 
-def extraction(model: Any, paths: Sequence[Path], blocks: Sequence[int], size: int, hardware: Hardware) -> Callable[[], object]:
+def extraction(
+    model: Any, paths: Sequence[Path], blocks: Sequence[int], size: int, hardware: Hardware
+) -> Callable[[], object]:
     """Features end in the host's memory: this baseline writes nothing."""
     config = timm.data.resolve_model_data_config(model) | {"input_size": (3, 224, 224)}
     on_cpu, cores = hardware.device.type == "cpu", os.cpu_count() or 1
     files = _Files(paths, timm.data.create_transform(**config))
     workers = max(cores // 8, 1) if on_cpu else min(cores, 16)
-    loader = DataLoader(files, size, num_workers=workers, persistent_workers=True, pin_memory=hardware.device.type == "cuda")
+    loader = DataLoader(
+        files, size, num_workers=workers, persistent_workers=True, pin_memory=hardware.device.type == "cuda"
+    )
 
     def run() -> object:
         with torch.no_grad(), hardware.autocast():
-            return [[tap.half().cpu() for tap in _taps(model.eval(), batch.to(hardware.device), blocks)] for batch in loader]
+            return [
+                [tap.half().cpu() for tap in _taps(model.eval(), batch.to(hardware.device), blocks)] for batch in loader
+            ]
 
     return run
 
 
-def training_step(head: Head, model: Any | None, classes: Classes, size: int, hardware: Hardware) -> Callable[[], object]:
+def training_step(
+    head: Head, model: Any | None, classes: Classes, size: int, hardware: Hardware
+) -> Callable[[], object]:
     """The authors' step, on inputs that are on the device already. Without a `model`, the head alone."""
     parameters = [*head.parameters(), *(model.parameters() if model else ())]
     optimizer = torch.optim.SGD(parameters, 1e-3, momentum=0.9, weight_decay=1e-4)
     device, taps = hardware.device, head.task.taps
-    images, labels = torch.randn(size, 3, 224, 224, device=device), torch.arange(size, device=device) % len(classes.seen)
+    images, labels = (
+        torch.randn(size, 3, 224, 224, device=device),
+        torch.arange(size, device=device) % len(classes.seen),
+    )
     cached = [torch.randn(size, tap.patches, tap.width, device=device, dtype=hardware.dtype) for tap in taps]
 
     def step() -> None:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count, tee
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +61,9 @@ class Cases:
         batches = 6 if self.hardware.device.type == "cpu" else 64
         paths = [self.folder / f"{number}.jpg" for number in range(batches * self.batch_size)]
         for path in paths:
-            Image.fromarray(random.integers(0, 256, (PHOTO[1] // 4, PHOTO[0] // 4, 3), np.uint8)).resize(PHOTO).save(path, quality=90)
+            Image.fromarray(random.integers(0, 256, (PHOTO[1] // 4, PHOTO[0] // 4, 3), np.uint8)).resize(PHOTO).save(
+                path, quality=90
+            )
         return [ImageRef(path) for path in paths]
 
     def _extract(self, network: Backbone, folder: Path) -> np.ndarray:
@@ -73,7 +75,9 @@ class Cases:
 
     @cached_property
     def _rows(self) -> Rows:
-        keys = self._extract(for_inference(self._network(), self.hardware.device, self.hardware.dtype), self.folder / "cache")
+        keys = self._extract(
+            for_inference(self._network(), self.hardware.device, self.hardware.dtype), self.folder / "cache"
+        )
         return Rows(self.folder / "cache", self.recipe, keys)
 
     @cached_property
@@ -84,7 +88,7 @@ class Cases:
         torch.manual_seed(0)
         settings = PSVMA.Settings.parse(presets.paper_settings("psvma+", "cub"), "psvma+")
         task = Task(self.recipe.taps, ATTRIBUTES, GROUPS, SEEN, torch.randn(ATTRIBUTES, 300))
-        return PSVMA(settings, task).to(self.hardware.device)  # type: ignore[arg-type]
+        return PSVMA(settings, task).to(self.hardware.device)
 
     @cached_property
     def _costs(self) -> dict[str, float]:
@@ -98,10 +102,15 @@ class Cases:
             "literal": cost.count(lambda: literal.granularities(head, features.tokens)) / size,
         }
 
-    def _compare(self, ours: Work, baseline: Callable[[Hardware], Work], images: int, costs: tuple[float, float]) -> dict[str, Any]:
+    def _compare(
+        self, ours: Work, baseline: Callable[[Hardware], Work], images: int, costs: tuple[float, float]
+    ) -> dict[str, Any]:
         rates = [images / taken for taken in race([ours, baseline(self.hardware)], self.rounds, self.hardware)]
         result = {"unit": "images/s", "ours": rates[0], "baseline": rates[1], "ratio": rates[0] / rates[1]}
-        return result | {key: 100 * rate * c / self.peak for key, rate, c in zip(("share", "baseline_share"), rates, costs, strict=True)}
+        return result | {
+            key: 100 * rate * c / self.peak
+            for key, rate, c in zip(("share", "baseline_share"), rates, costs, strict=True)
+        }
 
     def _in_float32(self, result: dict[str, Any], baseline: Callable[[Hardware], Work], images: int) -> dict[str, Any]:
         """On a CPU one call takes so long that warming up would change nothing."""
@@ -116,7 +125,10 @@ class Cases:
 
     def extract(self) -> dict[str, Any]:
         network = for_inference(self._network(), self.hardware.device, self.hardware.dtype)
-        model, paths = baselines.plain_model(self.recipe.backbone, self.hardware), [image.path for image in self._images]
+        model, paths = (
+            baselines.plain_model(self.recipe.backbone, self.hardware),
+            [image.path for image in self._images],
+        )
 
         def baseline(hardware: Hardware) -> Work:
             return baselines.extraction(model, paths, self.recipe.blocks, self.batch_size, hardware)
@@ -147,7 +159,9 @@ class Cases:
         # The backward pass costs twice the forward pass.
         costs = self._costs
         own = costs["head"] + costs["backbone"] * backbone_share
-        result = self._compare(ours, baseline, size, (3 * own, 3 * (costs["literal"] + costs["backbone"] * bool(backbone_share))))
+        result = self._compare(
+            ours, baseline, size, (3 * own, 3 * (costs["literal"] + costs["backbone"] * bool(backbone_share)))
+        )
         result["waiting"] = 100 * float(np.mean(waits[1:])) * result["ours"] / size
         return self._in_float32(result, baseline, size)
 
@@ -166,7 +180,9 @@ class Cases:
     def finetune_tail(self) -> dict[str, Any]:
         after = self.recipe.blocks[0]
         network = self._trainable(range(after + 1, self.recipe.depth + 1))
-        return self._training(TailSource(self._rows, self.recipe.taps, self.hardware, network, after), TAIL / self.recipe.depth)
+        return self._training(
+            TailSource(self._rows, self.recipe.taps, self.hardware, network, after), TAIL / self.recipe.depth
+        )
 
     def _command(self, *words: str) -> dict[str, Any]:
         """Beside the time that importing torch takes."""
@@ -174,7 +190,9 @@ class Cases:
         def python(*arguments: str) -> Work:
             return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
 
-        ours, baseline = race([python("-m", "zsltool", *words), python("-c", "import torch")], self.rounds, self.hardware)
+        ours, baseline = race(
+            [python("-m", "zsltool", *words), python("-c", "import torch")], self.rounds, self.hardware
+        )
         return {"unit": "runs/s", "ours": 1 / ours, "baseline": 1 / baseline, "ratio": baseline / ours}
 
     def eval(self) -> dict[str, Any]:
@@ -182,7 +200,9 @@ class Cases:
         labels = random.integers(0, SEEN + UNSEEN, TEST_IMAGES)
         scores = random.normal(size=(TEST_IMAGES, SEEN + UNSEEN)) + 3 * np.eye(SEEN + UNSEEN)[labels]
         np.savez(path, scores=scores.astype(np.float32), labels=labels, seen=np.arange(SEEN + UNSEEN) < SEEN)
-        return self._command("eval", "--scores", str(path), "--sweep-gamma", "--json", "--out", str(self.folder / "sweep.csv"))
+        return self._command(
+            "eval", "--scores", str(path), "--sweep-gamma", "--json", "--out", str(self.folder / "sweep.csv")
+        )
 
     def help(self) -> dict[str, Any]:
         return self._command("--help")

@@ -16,7 +16,11 @@ def _two_layers(layers: Any, x: Tensor) -> Tensor:
 
 
 def _attention(layer: Any, queries: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
-    q, k, v = layer.query(layer.query_norm(queries)), layer.key(layer.key_norm(keys)), layer.value(layer.value_norm(keys))
+    q, k, v = (
+        layer.query(layer.query_norm(queries)),
+        layer.key(layer.key_norm(keys)),
+        layer.value(layer.value_norm(keys)),
+    )
     affinity = F.relu(q @ k.mT) / q.shape[-1] ** 0.5
     return layer.output(affinity.softmax(-1) @ v), affinity
 
@@ -77,7 +81,8 @@ def losses(head: Any, taps: Sequence[Tensor], labels: Tensor, seen: Tensor, unse
         bias = F.relu(of_seen.mean(1) - of_unseen.mean(1)) + F.relu(of_seen.std(1) - of_unseen.std(1))
         return {
             "cls": F.cross_entropy(of_seen, labels),
-            "sem": head.settings.lambda_sem * sum(F.mse_loss(peak, seen[labels]) for peak in peaks.flatten(1, 2).unbind(1)),
+            "sem": head.settings.lambda_sem
+            * sum(F.mse_loss(peak, seen[labels]) for peak in peaks.flatten(1, 2).unbind(1)),
             "kl": head.settings.lambda_kl * (entropy * (p * (p / q).log()).sum(-1)).sum() / entropy.sum(),
             "deb": head.settings.lambda_deb * bias.mean(),
         }

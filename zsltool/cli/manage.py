@@ -130,7 +130,7 @@ def bench(
     device: DeviceOption = "auto",
 ) -> Result:
     """Time each stage beside its baseline, on generated data."""
-    options = dict(locals()) | {"cases": listed(cases)}
+    options: dict[str, Any] = dict(locals()) | {"cases": listed(cases)}
     from zsltool.report.tables import Table
     from zsltool.stages.bench import bench
 

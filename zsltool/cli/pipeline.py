@@ -58,7 +58,7 @@ def extract(
     workspace: Workspace,
 ) -> Result:
     """Turn images into cached features."""
-    options = dict(locals()) | {"unseen": listed(unseen)}
+    options: dict[str, Any] = dict(locals()) | {"unseen": listed(unseen)}
     from zsltool.stages.extract import extract
 
     counts = extract(**options)

@@ -153,7 +153,7 @@ def explain(
     workspace: Workspace,
 ) -> Result:
     """Draw why an image got its class, and where the model looked."""
-    options = dict(locals()) | {"attributes": listed(attributes)}
+    options: dict[str, Any] = dict(locals()) | {"attributes": listed(attributes)}
     from zsltool.stages.explain import explain
 
     results = explain(**options)
@@ -173,7 +173,7 @@ def report(
     workspace: Workspace,
 ) -> Result:
     """Write a run's or an ablation's report, as one HTML file."""
-    options = dict(locals())
+    options: dict[str, Any] = dict(locals())
     from zsltool.stages.report import write_report
 
     path = write_report(**options)

@@ -50,6 +50,9 @@ def signed_power(attributes: Tensor, power: float) -> Tensor:
 class Standardize(nn.Module):
     """Pooled vectors or tokens (…, D), centred and scaled to unit variance over all channels together."""
 
+    mean: Tensor
+    deviation: Tensor
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.mean, self.deviation = nn.Buffer(torch.zeros(width)), nn.Buffer(torch.ones(()))
@@ -71,7 +74,7 @@ class AttributeTargets(nn.Module):
 
     def __init__(self, attributes: int, centred: bool) -> None:
         super().__init__()
-        self.mean = nn.Buffer(torch.zeros(attributes)) if centred else None
+        self.mean: Tensor | None = nn.Buffer(torch.zeros(attributes)) if centred else None
 
     def fit(self, seen: Tensor) -> None:
         if self.mean is not None and len(seen) > 1:

@@ -52,13 +52,13 @@ class Prototype(Head):
         size, seen = self.vector.size, task.seen_classes
         span = min(size, seen)
         self.embedding_size = span + 1
-        self.offset = torch.nn.Buffer(torch.zeros(size))
+        self.offset: Tensor = torch.nn.Buffer(torch.zeros(size))
         self.factor = torch.nn.Buffer(torch.eye(size))
         self.basis = torch.nn.Buffer(torch.zeros(size, span))
-        self.metric = torch.nn.Buffer(torch.eye(span))
-        self.anchors = torch.nn.Buffer(torch.zeros(seen, task.attributes))
-        self.spread = torch.nn.Buffer(torch.ones(()))
-        self.dual = torch.nn.Buffer(torch.zeros(seen, span))
+        self.metric: Tensor = torch.nn.Buffer(torch.eye(span))
+        self.anchors: Tensor = torch.nn.Buffer(torch.zeros(seen, task.attributes))
+        self.spread: Tensor = torch.nn.Buffer(torch.ones(()))
+        self.dual: Tensor = torch.nn.Buffer(torch.zeros(seen, span))
         self.power = self._options("power")[0]
 
     def _options(self, name: str) -> tuple[Any, ...]:

@@ -37,7 +37,9 @@ def bench(
     choices = feature_choices(backbone, RANDOM, None, None, None, None, DEFAULT_METHOD, precision)
     network, recipe = prepare_network(choices, hardware)
     if not network.can_resume or len(recipe.taps) < 3:
-        raise UsageError(f"bench needs a plain ViT of at least four blocks, which {backbone} is not. Change --backbone.")
+        raise UsageError(
+            f"bench needs a plain ViT of at least four blocks, which {backbone} is not. Change --backbone."
+        )
     del network
     size, peak = batch_size or (16 if hardware.device.type == "cpu" else 48), matrix_rate(hardware)
     name = f"{platform.machine()} {hardware.device}, {torch.get_num_threads()} threads"

@@ -1,7 +1,7 @@
 """The feature cache: one entry a recipe, and a record of which were extracted last."""
 
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ _ENTRY_NAME = re.compile(r".+-[0-9a-f]{16}")
 
 
 def source_of(stored: dict[str, Any]) -> Source:
-    return Source(**stored | {"unseen": tuple(stored["unseen"])})
+    return replace(Source(**stored), unseen=tuple(stored["unseen"]))
 
 
 @dataclass(frozen=True)

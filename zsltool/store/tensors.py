@@ -23,7 +23,7 @@ def _quantize(tokens: Tensor) -> dict[str, Tensor]:
 
 def to_arrays(maps: Sequence[Tensor], recipe: Recipe) -> dict[str, Tensor]:
     """The arrays that `shards.layout` describes."""
-    arrays = {}
+    arrays: dict[str, Tensor] = {}
     for tap, whole, pooled in zip(recipe.taps, maps, Features.of(maps, recipe.taps).pooled, strict=True):
         parts = {"pooled": pooled.half()}
         if recipe.storage != "pooled":

@@ -9,7 +9,8 @@ from typing import TypeVar
 import numpy as np
 import torch
 
-Item, Loaded = TypeVar("Item"), TypeVar("Loaded")
+Item = TypeVar("Item")
+Loaded = TypeVar("Loaded")
 
 
 def loading_threads(device: torch.device) -> int:

@@ -9,7 +9,8 @@ from zsltool.heads.base import Classes, Examples, Head, Losses, Task, View
 from zsltool.heads.dppn.pal import PAL
 from zsltool.heads.dppn.pcc import PCC
 from zsltool.heads.dppn.settings import DPPNSettings
-from zsltool.heads.layers import AttributeTargets, TwoLayers, cosine, full_precision
+from zsltool.heads.layers import AttributeTargets, Standardize, TwoLayers, cosine, full_precision, sample
+from zsltool.heads.readout import Readout
 
 BASE_SCALE = 15
 """What multiplies Base-V2S's cosines in its softmax."""
@@ -31,6 +32,8 @@ class DPPN(Head):
             self.pal = nn.ModuleList(PAL(settings, attributes) for _ in steps)
         else:
             self.to_attributes = nn.Linear(inputs, attributes)
+        self.readout = Readout(attributes, inputs) if settings.pal and settings.readout else None
+        self.centre = Standardize(inputs) if settings.pal and settings.standardize else None
         learns_projection = settings.pal and not settings.attributewise
         self.semantic = TwoLayers(attributes, max(size // 2, 1), size, F.leaky_relu) if learns_projection else None
         if settings.pcc:
@@ -43,13 +46,20 @@ class DPPN(Head):
 
     def prepare(self, examples: Examples, classes: Classes) -> None:
         self.targets.fit(classes.seen)
+        if self.centre:
+            tokens = sample(examples, tokens=True).tokens[-1]
+            self.centre.fit(F.layer_norm(tokens, tokens.shape[-1:]))
+
+    def rate_factor(self, parameter: str) -> float:
+        return self.settings.deep_rate if "shrink" in parameter else 1
 
     def localize(self, features: Features) -> tuple[list[Tensor], list[Tensor]]:
         """Each step's `fᵏ` (B, N_v) and attention (B, heads, A, N)."""
         settings, tokens = self.settings, features.tokens[-1]
         if not settings.pal:
             return [self.to_attributes(features.pooled[-1][:, -1])] * settings.steps, []
-        tokens = self.reduce(F.layer_norm(tokens, tokens.shape[-1:]) if settings.standardize else tokens)
+        whole = self.centre(F.layer_norm(tokens, tokens.shape[-1:])) if self.centre else tokens
+        tokens = self.reduce(whole)
         tokens = self.reduce_norm(tokens.flatten(0, 1)).view_as(tokens)
         tokens = tokens if settings.standardize else tokens.relu()
         prototypes: Tensor = self.attribute_prototypes
@@ -58,6 +68,9 @@ class DPPN(Head):
             prototypes, representation, attention = step(prototypes, tokens)
             if settings.attributewise:
                 prototypes = prototypes + self.attribute_prototypes
+            if self.readout:
+                read = self.readout(whole, attention.mean(1))
+                representation = representation + read.repeat_interleave(settings.values_per_attribute, 1)
             representations.append(representation)
             attentions.append(attention)
         return representations, attentions

@@ -38,6 +38,10 @@ class DPPNSettings(TrainingSettings):
     attributewise: bool = True
     """Departure: each attribute has its own `shrink`, whose values are compared with that attribute alone,
     in place of the learned projection `g`; and every step's query includes `P⁰`."""
+    readout: bool = True
+    """Departure: add to each attribute's values a linear reading of the backbone's tokens that it attends to."""
+    deep_rate: PositiveFloat = 1
+    """x"""
     centre_attributes: bool = True
     """Departure: use the attributes' square roots, centred on the seen classes' mean."""
     standardize: bool = True

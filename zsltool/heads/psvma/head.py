@@ -25,10 +25,10 @@ from zsltool.heads.psvma.attention import standardize
 from zsltool.heads.psvma.debias import debias
 from zsltool.heads.psvma.dsvtm import DSVTM, Granularity
 from zsltool.heads.psvma.mixer import MixerBlock
-from zsltool.heads.psvma.readout import Readout
-from zsltool.heads.psvma.regressed import Regressed
 from zsltool.heads.psvma.scgl import scgl
 from zsltool.heads.psvma.settings import PSVMASettings
+from zsltool.heads.readout import Readout
+from zsltool.heads.regressed import Regressed
 
 _RESIDUAL_ENDS = ("across_attributes.fc2", "across_channels.fc2", "smid.attention.output", "narrow", "smid.mlp.fc2")
 
@@ -73,9 +73,7 @@ class PSVMA(Head):
         self.to_attributes = nn.Linear(width, attributes, bias=False)
         nn.init.trunc_normal_(self.to_attributes.weight, std=0.01)
 
-        self.readout: Any = nn.ModuleList(
-            Readout(attributes, tap.width, settings.sharpness) for tap in taps if settings.readout
-        )
+        self.readout: Any = nn.ModuleList(Readout(attributes, tap.width) for tap in taps if settings.readout)
         self.targets = AttributeTargets(attributes, settings.centre_attributes)
         self.regressed = Regressed(settings, task) if settings.regress else None
         self.prototype = Prototype(settings, task) if settings.prototype_share else None
@@ -104,12 +102,16 @@ class PSVMA(Head):
         grid, scale = self.task.taps[g].grid, self.scales[g]
         return enlarge(tokens, grid, self.upsample) if scale > 1 else halve(tokens, grid) if scale < 1 else tokens
 
+    def attention(self, affinity: Tensor) -> Tensor:
+        """Where the readout looks for each attribute, (…, A, N)."""
+        return (self.settings.sharpness * affinity).softmax(-1)
+
     def forward(self, features: Features) -> Pass:
         granularities, predicted = [], []
         for g, shared in enumerate(self.shared_attributes()):
             tokens = self.adapt(features.tokens[g], g)
             granularities.append(result := self.dsvtm[g](shared, self.project[g](tokens)))
-            read = self.readout[g](tokens, result.affinity) if self.readout else 0
+            read = self.readout[g](tokens, self.attention(result.affinity)) if self.readout else 0
             with full_precision(tokens):
                 predicted.append(self.to_attributes(result.pooled.float()) + read)
         return Pass(granularities, torch.stack(predicted, 1))
@@ -185,7 +187,7 @@ class PSVMA(Head):
         views = []
         for g, (granularity, tap, grid) in enumerate(zip(granularities, self.task.taps, self.grids, strict=True)):
             affinity = granularity.affinity[0].float()
-            maps = self.readout[g].attention(affinity) if self.readout else affinity
+            maps = self.attention(affinity) if self.readout else affinity
             caption = f"Block {tap.block}, {grid[0]}×{grid[1]}: certainty {certainty[g]:.2f}, weight {weight[g]:.2f}"
             views.append(View(caption, maps.unflatten(1, grid)))
         return views

@@ -1,0 +1,19 @@
+"""A departure from both papers: each attribute is read from the tokens that it attends to.
+
+A deep, narrow head learns to recognise a seen class and recite its attributes. This path is linear in the
+backbone's own tokens, so it cannot, and what it learns carries over to unseen classes.
+"""
+
+import torch
+from torch import Tensor, nn
+
+
+class Readout(nn.Module):
+    def __init__(self, attributes: int, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(attributes, width))
+        self.bias = nn.Parameter(torch.zeros(attributes))
+
+    def forward(self, tokens: Tensor, attention: Tensor) -> Tensor:
+        """Tokens (B, N, D) and each attribute's weights over them (B, A, N) → (B, A)."""
+        return (attention * (tokens @ self.weight.T).mT).sum(-1) + self.bias
