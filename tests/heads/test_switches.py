@@ -17,7 +17,8 @@ def computed(method, values, scramble=True):
     """The total loss and the scores, from fixed inputs and seed."""
     torch.manual_seed(0)
     task, features, labels, classes = problem(count=12, images=12)
-    chosen = [block - 1 for block in values.get("blocks", (9, 10, 12))]
+    usual = METHODS[method].blocks_read((9, 10, 12), METHODS[method].Settings.parse(values, method))
+    chosen = [block - 1 for block in values.get("blocks", usual)]
     task = Task(tuple(task.taps[at] for at in chosen), task.attributes, task.groups, task.seen_classes)
     features = Features(*([kind[at] for at in chosen] for kind in features))
     head = build(method, task, paper=False, **values).eval()

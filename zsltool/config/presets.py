@@ -22,7 +22,7 @@ class PaperImages(NamedTuple):
 _PSVMA_IMAGES = PaperImages("vit_base_patch16_224.orig_in21k_ft_in1k", 224, 224)
 _DPPN_IMAGES = PaperImages("resnet101.tv_in1k", 448, 480)
 
-_END_TO_END = {"unfreeze": "all", "layer_decay": 1, "keep_better": False, "track_test": True}
+_END_TO_END = {"unfreeze": "all", "layer_decay": 1, "keep_better": False, "track_test": True, "folds": 1}
 _PSVMA_SCHEDULE = _END_TO_END | {
     "optimizer": "sgd",
     "lr": 1e-3,
@@ -57,14 +57,21 @@ _VALUES_PER_ATTRIBUTE = {"cub": 8, "awa2": 25, "apy": 32, "sun": 21}
 
 _PSVMA_SIZE = {"width": None, "mix_hidden": 512, "enlarge": True, "zero_residuals": False}
 _AS_PUBLISHED = {"centre_attributes": False, "standardize": False}
-DPPN_METHOD = {"attributewise": False, "lambda_cl": 1, "heads": 8, "attention_dropout": 0.1}
+DPPN_METHOD = {
+    "attributewise": False,
+    "readout": False,
+    "join_blocks": False,
+    "lambda_cl": 1,
+    "heads": 8,
+    "attention_dropout": 0.1,
+}
 """DPPN's own layers and losses, at whatever width."""
 
 
 def psvma_method(dataset: str) -> dict[str, Any]:
     """PSVMA+'s own losses and scores, at whatever width."""
     losses = {"lambda_cls": 1, "lambda_sem": 0.5, "lambda_kl": 5, "lambda_reg": 0}
-    scores = {"readout": False, "regress": False, "prototype_share": 0}
+    scores = {"readout": False, "whiten": False, "prototype_share": 0}
     return losses | scores | {"lambda_deb": _LAMBDA_DEB.get(dataset, _LAMBDA_DEB["cub"])}
 
 

@@ -51,9 +51,8 @@ class Settings(BaseModel):
     """Which of the cached blocks the head reads. None: all of them."""
     calibration: bool = True
     """Choose γ, and any setting left open, on validation classes."""
-    folds: Annotated[int, Field(ge=1, le=3)] | None = None
-    """How many sets of validation classes get a calibration fit. None: all for a closed form or where a set
-    has under 8 classes, and otherwise one."""
+    folds: Annotated[int, Field(ge=1, le=3)] = 3
+    """How many sets of validation classes get a calibration fit. 1 is cheaper, and γ is then less certain."""
     gamma: float | None = None
     """γ. None: chosen on validation classes; without those the parent run's or the preset's, or else 0."""
     device: str = "auto"

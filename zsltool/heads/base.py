@@ -83,7 +83,7 @@ class Head(nn.Module):
         return cls.losses is Head.losses
 
     @classmethod
-    def blocks_read(cls, offered: tuple[int, ...]) -> tuple[int, ...]:
+    def blocks_read(cls, offered: tuple[int, ...], settings: Any) -> tuple[int, ...]:
         """Which of the cached blocks the head wants, when the `blocks` setting does not say."""
         return offered
 
@@ -115,6 +115,10 @@ class Head(nn.Module):
         The candidate with the best mean H over the validation folds is used.
         """
         return iter(())
+
+    def scorings(self) -> list[dict[str, Any]]:
+        """Candidates for open settings that only `score` reads. They are compared on the trained calibration fits."""
+        return [{}]
 
     def views(self, features: Features, attributes: Tensor) -> list[View]:
         """Attention maps for a batch of one image, given the candidate classes."""

@@ -1,5 +1,7 @@
 """`baseline`, both papers' pooled linear model, and `apn`, which adds a prototype for each attribute."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
@@ -13,7 +15,7 @@ from zsltool.heads.layers import AttributeTargets, Standardize, cosine, sample
 
 class BaselineSettings(TrainingSettings):
     passes: PositiveInt = 20
-    scale: PositiveFloat = 15
+    scale: PositiveFloat = 10
     """`s`, which multiplies the cosines."""
     centre_attributes: bool = True
     """Compare with the attributes' square roots, centred on the seen classes' mean."""
@@ -35,7 +37,7 @@ class Baseline(Head):
         nn.init.trunc_normal_(self.to_attributes.weight, std=0.01)
 
     @classmethod
-    def blocks_read(cls, offered: tuple[int, ...]) -> tuple[int, ...]:
+    def blocks_read(cls, offered: tuple[int, ...], settings: Any) -> tuple[int, ...]:
         return offered[-1:]
 
     def prepare(self, examples: Examples, classes: Classes) -> None:

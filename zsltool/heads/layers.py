@@ -18,11 +18,6 @@ def full_precision(like: Tensor) -> AbstractContextManager[None]:
     return torch.autocast(like.device.type, enabled=False)
 
 
-def precision_of(tokens: Tensor) -> AbstractContextManager[None]:
-    """Enter the autocast for which these tokens were loaded."""
-    return torch.autocast(tokens.device.type, torch.bfloat16, enabled=tokens.dtype == torch.bfloat16)
-
-
 def cosine(vectors: Tensor, classes: Tensor) -> Tensor:
     """(…, E) against (C, E) → (…, C), in float32."""
     with full_precision(vectors):

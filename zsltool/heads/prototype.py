@@ -51,7 +51,6 @@ class Prototype(Head):
         self.vector = PooledVector(task.taps, self._options("vectors")[0])
         size, seen = self.vector.size, task.seen_classes
         span = min(size, seen)
-        self.embedding_size = span + 1
         self.offset: Tensor = torch.nn.Buffer(torch.zeros(size))
         self.factor = torch.nn.Buffer(torch.eye(size))
         self.basis = torch.nn.Buffer(torch.zeros(size, span))
@@ -101,12 +100,9 @@ class Prototype(Head):
         self.metric = torch.linalg.inv(torch.linalg.cholesky(covariance)).T
         self.dual = dual @ self.metric
 
-    def solve(self, moments: Moments, attributes: Tensor) -> None:
-        means = self._whiten(moments, self._options("shrink")[0])
-        self._regress(means, attributes, self._options("power")[0], self._options("ridge")[0])
-
     def fit(self, examples: Examples, classes: Classes) -> None:
-        self.solve(self.vector.fit(examples, len(classes.seen)), classes.seen)
+        means = self._whiten(self.vector.fit(examples, len(classes.seen)), self._options("shrink")[0])
+        self._regress(means, classes.seen, self._options("power")[0], self._options("ridge")[0])
 
     def search(self, examples: Examples, held_out: HeldOut, classes: Classes) -> Candidates:
         for vectors in distinct_vectors(self.task.taps, self._options("vectors")):

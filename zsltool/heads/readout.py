@@ -5,6 +5,7 @@ backbone's own tokens, so it cannot, and what it learns carries over to unseen c
 """
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 
@@ -14,6 +15,6 @@ class Readout(nn.Module):
         self.weight = nn.Parameter(torch.zeros(attributes, width))
         self.bias = nn.Parameter(torch.zeros(attributes))
 
-    def forward(self, tokens: Tensor, attention: Tensor) -> Tensor:
-        """Tokens (B, N, D) and each attribute's weights over them (B, A, N) → (B, A)."""
-        return (attention * (tokens @ self.weight.T).mT).sum(-1) + self.bias
+    def forward(self, tokens: Tensor) -> Tensor:
+        """What each token says of each attribute, (B, N, D) → (B, A, N). A head weights it by its attention."""
+        return F.linear(tokens, self.weight, self.bias).mT

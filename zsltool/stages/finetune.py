@@ -167,7 +167,7 @@ def _finetune(
             "Run `zsltool extract` and `zsltool train-head` again, or give --fresh-head."
         )
     network = restore_backbone(recipe, origin.backbone_file)
-    blocks = settings.blocks or method.head_type.blocks_read(recipe.blocks)
+    blocks = settings.blocks or method.head_type.blocks_read(recipe.blocks, settings)
     if max(blocks) > recipe.depth:
         raise UsageError(f"{recipe.backbone} has blocks 1 to {recipe.depth}, and no block {max(blocks)}.")
     if not set(blocks) <= set(recipe.blocks):

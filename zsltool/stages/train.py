@@ -35,7 +35,7 @@ def train_head(
 def train_on(extraction: Extraction, request: Request, workspace: Workspace) -> RunFolder:
     method = Method.named(request.method)
     settings = request.settings(method, extraction.source.dataset)
-    blocks = settings.blocks or method.head_type.blocks_read(extraction.entry.recipe.blocks)
+    blocks = settings.blocks or method.head_type.blocks_read(extraction.entry.recipe.blocks, settings)
     extraction = with_blocks(extraction, blocks, method.head_type.reads_tokens, workspace)
     recipe, data = extraction.entry.recipe, open_dataset(extraction.source)
     with together(settings.device, settings.precision) as hardware:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from zsltool.backbone.features import Features
 from zsltool.config.recipe import Tap
-from zsltool.console import progress
+from zsltool.console import progress, say
 from zsltool.data.record import ClassTable, Dataset
 from zsltool.heads.base import Classes, Examples, Head, Task
 from zsltool.metrics import Curve, Outcomes
@@ -52,6 +52,12 @@ class Fitter:
         self.hardware, backbone = self.source.hardware, self.source.backbone
         state = backbone.state_of(self.tuned) if backbone else {}
         self.pretrained = {name: tensor.to("cpu", copy=True) for name, tensor in state.items()}
+
+    def adopt(self, chosen: dict[str, Any]) -> None:
+        """Use these values, which validation chose, in every later fit."""
+        self.settings = self.settings.model_copy(update=chosen)
+        if chosen:
+            say(f"Chosen on validation classes: {', '.join(f'{key}={value}' for key, value in chosen.items())}")
 
     def model(self, split: Split) -> Model:
         """A fresh head on the pretrained backbone."""
@@ -144,14 +150,15 @@ class Fitter:
         checkpoint = Checkpoint(self.run.folder / CHECKPOINT, name)
         return train(model, split, self._classes(split), self.settings, checkpoint, after_epoch)
 
-    def held_out_outcomes(self, model: Model, split: Split) -> Outcomes:
-        images, labels = split.held_out, split.held_out_labels
-        return self._outcomes("Validating", model, images, labels, self._classes(split).all, split.seen)
+    def held_out_outcomes(self, model: Model, split: Split) -> list[Outcomes]:
+        """One for each of the head's `scorings`."""
+        images, labels, scorings = split.held_out, split.held_out_labels, model.head.scorings()
+        return self._outcomes("Validating", model, images, labels, self._classes(split).all, split.seen, scorings)
 
     def test_outcomes(self, model: Model, each: Callable[[Features, Tensor], None] | None = None) -> Outcomes:
         table, images = self.data.classes, self.data.test
         attributes = class_vectors(table.attributes, self.hardware)
-        return self._outcomes("Testing", model, images, self.data.labels[images], attributes, table.seen, each)
+        return self._outcomes("Testing", model, images, self.data.labels[images], attributes, table.seen, [{}], each)[0]
 
     def _outcomes(
         self,
@@ -161,8 +168,9 @@ class Fitter:
         labels: np.ndarray,
         attributes: Tensor,
         seen: np.ndarray,
+        scorings: list[dict[str, Any]],
         each: Callable[[Features, Tensor], None] | None = None,
-    ) -> Outcomes:
+    ) -> list[Outcomes]:
         with progress(title, len(images)) as advance:
 
             def shown(features: Features, embedding: Tensor) -> None:
@@ -171,4 +179,4 @@ class Fitter:
                     each(features, embedding)
 
             batches = self.source.features(images, model.head.reads_tokens)
-            return outcomes_of(model.head, batches, labels, attributes, seen, self.hardware, shown)
+            return outcomes_of(model.head, batches, labels, attributes, seen, self.hardware, shown, scorings)

@@ -19,9 +19,6 @@ from zsltool.training.fits import Fitter
 from zsltool.training.splits import Split, calibration_split, final_split
 from zsltool.training.step import Model
 
-FEW_CLASSES = 8
-"""One fold of fewer classes than this says too little about γ."""
-
 
 class Gamma(NamedTuple):
     value: float
@@ -29,6 +26,7 @@ class Gamma(NamedTuple):
 
 
 class Calibration(NamedTuple):
+    scoring: dict[str, Any]
     gamma: Gamma
     validation: dict[str, float] | None
 
@@ -40,18 +38,23 @@ def carry_out(fitter: Fitter, plan: Plan, keys: np.ndarray, fallback: Gamma) -> 
     notes, history = list(fitter.data.notes), dict[str, History]()
     splits = _calibration_splits(fitter, keys)
     if splits and not parent:
-        chosen = hardware.agree(fitter.search(list(splits.values())) if hardware.is_first else {})
-        fitter.settings = fitter.settings.model_copy(update=chosen)
-        if chosen:
-            say(f"Chosen on validation classes: {', '.join(f'{key}={value}' for key, value in chosen.items())}")
-    folds = list(splits)[: _fold_count(fitter, splits)]
+        fitter.adopt(hardware.agree(fitter.search(list(splits.values())) if hardware.is_first else {}))
+    folds = list(splits)[: None if parent else fitter.settings.folds]
 
-    held_out = []
+    outcomes_by_fold, scorings = [], [dict[str, Any]()]
     for fold in folds:
         model, history[calibration_fit(fold)] = fitter.fit(calibration_fit(fold), splits[fold])
+        scorings = model.head.scorings()
         if hardware.is_first:
-            held_out.append((fitter.held_out_outcomes(model, splits[fold]), splits[fold].seen))
-    gamma, validation = hardware.agree(_calibrate(held_out, fitter.settings.gamma, fallback))
+            outcomes_by_fold.append([(o, splits[fold].seen) for o in fitter.held_out_outcomes(model, splits[fold])])
+    candidates = [
+        _calibrate(scoring, [found[at] for found in outcomes_by_fold], fitter.settings.gamma, fallback)
+        for at, scoring in enumerate(scorings)
+    ]
+    scoring, gamma, validation = hardware.agree(
+        max(candidates, key=lambda c: c.validation["harmonic"] if c.validation else 0)
+    )
+    fitter.adopt(scoring)
     if fitter.settings.calibration and not folds:
         notes.append(
             f"There are too few seen classes or images to hold any out, so γ is {gamma.value:g} ({gamma.source})."
@@ -102,14 +105,9 @@ def _calibration_splits(fitter: Fitter, keys: np.ndarray) -> dict[int, Split]:
     return {fold: split for fold, split in splits.items() if len(np.unique(split.seen[split.held_out_labels])) == 2}
 
 
-def _fold_count(fitter: Fitter, splits: dict[int, Split]) -> int:
-    smallest = min((len(split.classes) - split.seen_count for split in splits.values()), default=0)
-    if fitter.parent:
-        return len(splits)
-    return fitter.settings.folds or (len(splits) if fitter.head_type.is_closed_form() or smallest < FEW_CLASSES else 1)
-
-
-def _calibrate(held_out: Sequence[tuple[Outcomes, np.ndarray]], given: float | None, fallback: Gamma) -> Calibration:
+def _calibrate(
+    scoring: dict[str, Any], held_out: Sequence[tuple[Outcomes, np.ndarray]], given: float | None, fallback: Gamma
+) -> Calibration:
     if given is not None:
         gamma = Gamma(given, "setting")
     elif held_out:
@@ -120,7 +118,7 @@ def _calibrate(held_out: Sequence[tuple[Outcomes, np.ndarray]], given: float | N
     means = (
         {key: math.fsum(result[key] for result in results) / len(results) for key in results[0]} if results else None
     )
-    return Calibration(gamma, means)
+    return Calibration(scoring, gamma, means)
 
 
 def _test(fitter: Fitter, model: Model, keys: np.ndarray, same: RunFolder | None) -> Outcomes:

@@ -1,6 +1,7 @@
 """A head at work on many images, with only a chunk of their scores in memory."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -58,8 +59,12 @@ def outcomes_of(
     seen: np.ndarray,
     hardware: Hardware,
     each: Callable[[Features, Tensor], None],
-) -> Outcomes:
-    """`labels` are rows of `attributes` and `seen`. `each` is shown every batch and its embedding."""
+    scorings: Sequence[dict[str, Any]],
+) -> list[Outcomes]:
+    """The outcomes under each of `scorings`, which are changes to the head's settings.
+
+    `labels` are rows of `attributes` and `seen`. `each` is shown every batch and its embedding.
+    """
 
     def embeddings() -> Iterator[Tensor]:
         for features in batches:
@@ -67,9 +72,13 @@ def outcomes_of(
             yield embedding
 
     unseen = attributes[torch.from_numpy(~seen)]
-    parts, start = [Outcomes.of(np.zeros((0, len(seen)), np.float32), labels[:0], seen)], 0
+    none = Outcomes.of(np.zeros((0, len(seen)), np.float32), labels[:0], seen)
+    parts, start, settings = [[none] for _ in scorings], 0, head.settings
     for chunk in _regrouped(embeddings(), SCORES_AT_ONCE // max(len(seen), 1024)):
-        zsl_scores = score(head, chunk, unseen) if len(unseen) else None
-        parts.append(Outcomes.of(score(head, chunk, attributes), labels[start : start + len(chunk)], seen, zsl_scores))
-        start += len(chunk)
-    return Outcomes.join(parts)
+        truth, start = labels[start : start + len(chunk)], start + len(chunk)
+        for scoring, found in zip(scorings, parts, strict=True):
+            head.settings = settings.model_copy(update=scoring)
+            zsl_scores = score(head, chunk, unseen) if len(unseen) else None
+            found.append(Outcomes.of(score(head, chunk, attributes), truth, seen, zsl_scores))
+        head.settings = settings
+    return [Outcomes.join(found) for found in parts]

@@ -22,7 +22,10 @@ class DPPN(Head):
 
     def __init__(self, settings: DPPNSettings, task: Task) -> None:
         super().__init__(settings, task)
-        attributes, inputs, steps = task.attributes, task.taps[-1].width, range(settings.steps)
+        attributes, steps, last = task.attributes, range(settings.steps), task.taps[-1]
+        alike = sum(tap.grid == last.grid for tap in task.taps)
+        self.joined = slice(-alike if settings.join_blocks and settings.pal else -1, None)
+        inputs = sum(tap.width for tap in task.taps[self.joined])
         size = attributes * settings.values_per_attribute if settings.pal else attributes
         self.targets = AttributeTargets(attributes, settings.centre_attributes)
         if settings.pal:
@@ -41,25 +44,26 @@ class DPPN(Head):
             self.pcc = nn.ModuleList(PCC(task.seen_classes, size, attributes, settings.gate) for _ in steps)
 
     @classmethod
-    def blocks_read(cls, offered: tuple[int, ...]) -> tuple[int, ...]:
-        return offered[-1:]
+    def blocks_read(cls, offered: tuple[int, ...], settings: DPPNSettings) -> tuple[int, ...]:
+        return offered if settings.join_blocks else offered[-1:]
 
     def prepare(self, examples: Examples, classes: Classes) -> None:
         self.targets.fit(classes.seen)
         if self.centre:
-            tokens = sample(examples, tokens=True).tokens[-1]
-            self.centre.fit(F.layer_norm(tokens, tokens.shape[-1:]))
+            self.centre.fit(self._tokens(sample(examples, tokens=True)))
 
-    def rate_factor(self, parameter: str) -> float:
-        return self.settings.deep_rate if "shrink" in parameter else 1
+    def _tokens(self, features: Features) -> Tensor:
+        maps = features.tokens[self.joined]
+        return torch.cat([F.layer_norm(m, m.shape[-1:]) for m in maps] if self.centre else maps, -1)
 
     def localize(self, features: Features) -> tuple[list[Tensor], list[Tensor]]:
         """Each step's `fᵏ` (B, N_v) and attention (B, heads, A, N)."""
-        settings, tokens = self.settings, features.tokens[-1]
+        settings = self.settings
         if not settings.pal:
             return [self.to_attributes(features.pooled[-1][:, -1])] * settings.steps, []
-        whole = self.centre(F.layer_norm(tokens, tokens.shape[-1:])) if self.centre else tokens
-        tokens = self.reduce(whole)
+        tokens = self.centre(self._tokens(features)) if self.centre else self._tokens(features)
+        readings = self.readout(tokens) if self.readout else None
+        tokens = self.reduce(tokens)
         tokens = self.reduce_norm(tokens.flatten(0, 1)).view_as(tokens)
         tokens = tokens if settings.standardize else tokens.relu()
         prototypes: Tensor = self.attribute_prototypes
@@ -68,8 +72,8 @@ class DPPN(Head):
             prototypes, representation, attention = step(prototypes, tokens)
             if settings.attributewise:
                 prototypes = prototypes + self.attribute_prototypes
-            if self.readout:
-                read = self.readout(whole, attention.mean(1))
+            if readings is not None:
+                read = (attention.mean(1) * readings).sum(-1)
                 representation = representation + read.repeat_interleave(settings.values_per_attribute, 1)
             representations.append(representation)
             attentions.append(attention)

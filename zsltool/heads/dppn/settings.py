@@ -8,7 +8,7 @@ from zsltool.config.settings import Fraction, TrainingSettings
 
 
 class DPPNSettings(TrainingSettings):
-    passes: PositiveInt = 6
+    passes: PositiveInt = 4
     lr: PositiveFloat = 3e-3
 
     width: PositiveInt = 64
@@ -40,8 +40,8 @@ class DPPNSettings(TrainingSettings):
     in place of the learned projection `g`; and every step's query includes `P⁰`."""
     readout: bool = True
     """Departure: add to each attribute's values a linear reading of the backbone's tokens that it attends to."""
-    deep_rate: PositiveFloat = 1
-    """x"""
+    join_blocks: bool = True
+    """Departure: join the channels of all cached blocks that have the last one's grid, and not the last alone."""
     centre_attributes: bool = True
     """Departure: use the attributes' square roots, centred on the seen classes' mean."""
     standardize: bool = True

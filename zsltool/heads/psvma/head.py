@@ -14,7 +14,6 @@ from zsltool.heads.layers import (
     Standardize,
     cosine,
     full_precision,
-    precision_of,
     regression_loss,
     sample,
 )
@@ -27,9 +26,11 @@ from zsltool.heads.psvma.dsvtm import DSVTM, Granularity
 from zsltool.heads.psvma.mixer import MixerBlock
 from zsltool.heads.psvma.scgl import scgl
 from zsltool.heads.psvma.settings import PSVMASettings
+from zsltool.heads.psvma.whitening import WhitenedCosine
 from zsltool.heads.readout import Readout
-from zsltool.heads.regressed import Regressed
 
+SHARES = (0.8, 0.65, 0.5, 0.25)
+"""What validation chooses `prototype_share` among. Without validation, the first is used."""
 _RESIDUAL_ENDS = ("across_attributes.fc2", "across_channels.fc2", "smid.attention.output", "narrow", "smid.mlp.fc2")
 
 
@@ -75,8 +76,8 @@ class PSVMA(Head):
 
         self.readout: Any = nn.ModuleList(Readout(attributes, tap.width) for tap in taps if settings.readout)
         self.targets = AttributeTargets(attributes, settings.centre_attributes)
-        self.regressed = Regressed(settings, task) if settings.regress else None
-        self.prototype = Prototype(settings, task) if settings.prototype_share else None
+        self.whitened = WhitenedCosine(task) if settings.whiten else None
+        self.prototype = Prototype(settings, task) if settings.prototype_share != 0 else None
         for name, parameter in self.named_parameters():
             if settings.zero_residuals and name.rpartition(".")[0].endswith(_RESIDUAL_ENDS):
                 nn.init.zeros_(parameter)
@@ -86,6 +87,8 @@ class PSVMA(Head):
 
     def prepare(self, examples: Examples, classes: Classes) -> None:
         self.targets.fit(classes.seen)
+        if self.whitened:
+            self.whitened.fit(self.targets(classes.seen))
         if self.centre:
             for centre, tokens in zip(self.centre, sample(examples, tokens=True).tokens, strict=True):
                 centre.fit(standardize(tokens))  # type: ignore[operator]
@@ -111,7 +114,7 @@ class PSVMA(Head):
         for g, shared in enumerate(self.shared_attributes()):
             tokens = self.adapt(features.tokens[g], g)
             granularities.append(result := self.dsvtm[g](shared, self.project[g](tokens)))
-            read = self.readout[g](tokens, self.attention(result.affinity)) if self.readout else 0
+            read = (self.attention(result.affinity) * self.readout[g](tokens)).sum(-1) if self.readout else 0
             with full_precision(tokens):
                 predicted.append(self.to_attributes(result.pooled.float()) + read)
         return Pass(granularities, torch.stack(predicted, 1))
@@ -148,13 +151,6 @@ class PSVMA(Head):
         return losses
 
     def fit(self, examples: Examples, classes: Classes) -> None:
-        def fused(features: Features) -> Tensor:
-            with precision_of(features.tokens[0]):
-                predicted = self(features).predicted
-            return self.fuse(predicted, self.scores(predicted, classes.seen))
-
-        if self.regressed:
-            self.regressed.fit(((fused(features), labels) for features, labels in examples(tokens=True)), classes.seen)
         if self.prototype:
             self.prototype.fit(examples, classes)
 
@@ -168,17 +164,17 @@ class PSVMA(Head):
             return torch.cat([predicted, self.prototype.embed(features)], 1) if self.prototype else predicted
 
     def score(self, embedding: Tensor, attributes: Tensor) -> Tensor:
-        size, share = len(self.dsvtm) * self.task.attributes, self.settings.prototype_share
+        size = len(self.dsvtm) * self.task.attributes
         predicted = embedding[:, :size].unflatten(1, (len(self.dsvtm), -1))
         fused = self.fuse(predicted, self.scores(predicted, attributes))
-        scores = (
-            self.settings.scale * self.regressed(fused, attributes)
-            if self.regressed
-            else self.scores(fused, attributes)
-        )
-        if self.prototype is None:
-            return scores
-        return scores.lerp(self.settings.scale * self.prototype.score(embedding[:, size:], attributes), share)
+        cosines = (self.whitened or cosine)(fused, self.targets(attributes))
+        if self.prototype:
+            share = self.settings.prototype_share or SHARES[0]
+            cosines = cosines.lerp(self.prototype.score(embedding[:, size:], attributes), share)
+        return self.settings.scale * cosines
+
+    def scorings(self) -> list[dict[str, Any]]:
+        return [{"prototype_share": share} for share in SHARES] if self.settings.prototype_share is None else [{}]
 
     def views(self, features: Features, attributes: Tensor) -> list[View]:
         granularities, predicted = self(features)

@@ -45,11 +45,11 @@ class PSVMASettings(PrototypeSettings, TrainingSettings):
     """What multiplies the affinity in the readout's softmax."""
     readout_rate: PositiveFloat = 5
     """The readout's learning rate, as a multiple of `lr`."""
-    regress: bool = True
-    """Departure: compare the fused prediction with prototypes regressed from the attributes, as the
-    `prototype` method does with pooled features, and not with the attributes themselves."""
-    prototype_share: Annotated[float, Field(ge=0, lt=1)] = 0.7
-    """Departure: the share of the final score that comes from the `prototype` method's closed form."""
+    whiten: bool = True
+    """Departure: the final cosine is taken after whitening by the seen classes' attributes."""
+    prototype_share: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """Departure: the share of the final score that comes from the `prototype` method's closed form.
+    None: chosen on validation."""
     centre_attributes: bool = True
     """Departure: compare with the attributes' square roots, centred on the seen classes' mean."""
     standardize: bool = True
