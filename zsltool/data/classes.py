@@ -63,6 +63,7 @@ def _extended(classes: ClassTable, table: Table, attributes: np.ndarray, problem
         _direction(vector): f"the run's class {name!r}"
         for name, vector in zip(classes.names, classes.attributes, strict=True)
     }
+    misread = {problem.partition(": '")[0] for problem in problems}
     names, kept = table.column("class"), []
     for row, name in enumerate(names):
         where, line = table.at(row), f"on line {table.lines[row]}"
@@ -74,6 +75,8 @@ def _extended(classes: ClassTable, table: Table, attributes: np.ndarray, problem
             continue
         named[fold(name)] = line
         kept.append(row)
+        if where in misread:
+            continue
         if not np.nan_to_num(attributes[row]).any():
             problems.append(
                 f"{where}: every attribute of {name!r} is zero or unknown, so nothing describes it. "

@@ -58,7 +58,7 @@ class Standardize(nn.Module):
         self.deviation = (rows - self.mean).square().mean().sqrt().clamp_min(1e-6)
 
     def forward(self, x: Tensor) -> Tensor:
-        return (x - self.mean.to(x.dtype)) / self.deviation.to(x.dtype)
+        return (x - self.mean.to(x.dtype)).mul_(self.deviation.reciprocal().to(x.dtype))
 
 
 class AttributeTargets(nn.Module):

@@ -17,4 +17,4 @@ class Readout(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         """What each token says of each attribute, (B, N, D) → (B, A, N). A head weights it by its attention."""
-        return F.linear(tokens, self.weight, self.bias).mT
+        return F.linear(tokens, self.weight, self.bias).mT.contiguous()

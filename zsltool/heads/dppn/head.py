@@ -73,7 +73,7 @@ class DPPN(Head):
             if settings.attributewise:
                 prototypes = prototypes + self.attribute_prototypes
             if readings is not None:
-                read = (attention.mean(1) * readings).sum(-1)
+                read = (attention * readings[:, None]).sum(-1).mean(1)
                 representation = representation + read.repeat_interleave(settings.values_per_attribute, 1)
             representations.append(representation)
             attentions.append(attention)
