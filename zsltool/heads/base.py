@@ -71,6 +71,8 @@ class Head(nn.Module):
     """False if pooled vectors are enough."""
     finetune_defaults: ClassVar[Mapping[str, Any]] = {"epochs": 1, "lr": 1e-4}
     """What changes in the settings when a trained head is fine-tuned."""
+    gamma_decay: ClassVar[float] = 0
+    """The best γ falls as the number of seen classes to this power. The final fit's γ is scaled by it."""
     has_weighted_mean: ClassVar[bool] = False
     """Whether `losses` may hold a WeightedMean."""
 

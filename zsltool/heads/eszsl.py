@@ -31,6 +31,7 @@ class ESZSL(Head):
 
     Settings = ESZSLSettings
     reads_tokens = False
+    gamma_decay = 0.3  # Measured on validation classes, by leaving out a third of the seen ones.
 
     def __init__(self, settings: ESZSLSettings, task: Task) -> None:
         super().__init__(settings, task)

@@ -15,7 +15,7 @@ SAMPLE_IMAGES = 64
 
 def full_precision(like: Tensor) -> AbstractContextManager[None]:
     """Leave autocast: scores and losses are always float32."""
-    return torch.autocast(like.device.type, enabled=False)
+    return torch.autocast("cpu" if like.is_meta else like.device.type, enabled=False)
 
 
 def cosine(vectors: Tensor, classes: Tensor) -> Tensor:

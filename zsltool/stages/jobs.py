@@ -24,9 +24,10 @@ from zsltool.heads.registry import full_method, head_class, method_file
 from zsltool.stages.inputs import command_line
 from zsltool.store import files
 from zsltool.store.run import BACKBONE, FINAL, METHOD_FILE, Plan, RunFolder, Runs
+from zsltool.training.calibration import Gamma
 from zsltool.training.fits import Fitter
 from zsltool.training.hardware import Hardware, memory_advice
-from zsltool.training.protocol import Gamma, carry_out
+from zsltool.training.protocol import carry_out
 from zsltool.training.sources import Source
 
 Config = Location | Mapping[str, Any]

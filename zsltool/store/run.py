@@ -79,7 +79,7 @@ class Record(Frozen):
     gamma: float
     gamma_source: str
     validation: dict[str, float] | None
-    """Means over the calibration fits, at `gamma`."""
+    """Means over the calibration fits, at their γ."""
     folds: tuple[int, ...]
     test: dict[str, float | None]
     history: dict[str, History]

@@ -1,9 +1,6 @@
 """The honest protocol: calibration fits choose γ and the open settings, then the final fit meets the test."""
 
-import math
 import time
-from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -11,50 +8,22 @@ from torch import Tensor
 from zsltool.backbone.features import Features
 from zsltool.console import say
 from zsltool.heads.cost import multiply_adds
-from zsltool.metrics import Curve, Outcomes, choose_gamma, summarize
+from zsltool.metrics import Outcomes, summarize
 from zsltool.store import files
-from zsltool.store.run import EMBEDDINGS, FINAL, OUTCOMES, POOLED, History, Plan, Record, RunFolder, calibration_fit
+from zsltool.store.run import EMBEDDINGS, FINAL, OUTCOMES, POOLED, Plan, Record, RunFolder, calibration_fit
 from zsltool.store.weights import read_tensors
+from zsltool.training.calibration import Gamma, calibrate
 from zsltool.training.fits import Fitter
-from zsltool.training.splits import Split, calibration_split, final_split
+from zsltool.training.splits import final_split
 from zsltool.training.step import Model
-
-
-class Gamma(NamedTuple):
-    value: float
-    source: str
-
-
-class Calibration(NamedTuple):
-    scoring: dict[str, Any]
-    gamma: Gamma
-    validation: dict[str, float] | None
 
 
 def carry_out(fitter: Fitter, plan: Plan, keys: np.ndarray, fallback: Gamma) -> None:
     """Make every fit and finish the run. `fallback` is γ where nothing chooses it."""
     started, run, parent, hardware = time.monotonic(), fitter.run, fitter.parent, fitter.hardware
     fitter.source.keep_on_device(fitter.data.train, fitter.head_type.reads_tokens)
-    notes, history = list(fitter.data.notes), dict[str, History]()
-    splits = _calibration_splits(fitter, keys)
-    if splits and not parent:
-        fitter.adopt(hardware.agree(fitter.search(list(splits.values())) if hardware.is_first else {}))
-    folds = list(splits)[: None if parent else fitter.settings.folds]
-
-    outcomes_by_fold, scorings = [], [dict[str, Any]()]
-    for fold in folds:
-        model, history[calibration_fit(fold)] = fitter.fit(calibration_fit(fold), splits[fold])
-        scorings = model.head.scorings()
-        if hardware.is_first:
-            outcomes_by_fold.append([(o, splits[fold].seen) for o in fitter.held_out_outcomes(model, splits[fold])])
-    candidates = [
-        _calibrate(scoring, [found[at] for found in outcomes_by_fold], fitter.settings.gamma, fallback)
-        for at, scoring in enumerate(scorings)
-    ]
-    scoring, gamma, validation = hardware.agree(
-        max(candidates, key=lambda c: c.validation["harmonic"] if c.validation else 0)
-    )
-    fitter.adopt(scoring)
+    notes = list(fitter.data.notes)
+    gamma, validation, folds, history = calibrate(fitter, keys, fallback)
     if fitter.settings.calibration and not folds:
         notes.append(
             f"There are too few seen classes or images to hold any out, so γ is {gamma.value:g} ({gamma.source})."
@@ -87,7 +56,7 @@ def carry_out(fitter: Fitter, plan: Plan, keys: np.ndarray, fallback: Gamma) -> 
             gamma=gamma.value,
             gamma_source=gamma.source,
             validation=validation,
-            folds=tuple(folds),
+            folds=folds,
             test=summarize(outcomes, fitter.data.classes.seen, gamma.value),
             history={fit: epochs for fit, epochs in history.items() if epochs},
             notes=tuple(notes),
@@ -96,29 +65,6 @@ def carry_out(fitter: Fitter, plan: Plan, keys: np.ndarray, fallback: Gamma) -> 
             seconds=time.monotonic() - started,
         )
     )
-
-
-def _calibration_splits(fitter: Fitter, keys: np.ndarray) -> dict[int, Split]:
-    """The folds that hold out images of both kinds."""
-    folds = fitter.parent.record.folds if fitter.parent else range(1, len(fitter.data.validation_folds) + 1)
-    splits = {fold: calibration_split(fitter.data, keys, fold) for fold in folds if fitter.settings.calibration}
-    return {fold: split for fold, split in splits.items() if len(np.unique(split.seen[split.held_out_labels])) == 2}
-
-
-def _calibrate(
-    scoring: dict[str, Any], held_out: Sequence[tuple[Outcomes, np.ndarray]], given: float | None, fallback: Gamma
-) -> Calibration:
-    if given is not None:
-        gamma = Gamma(given, "setting")
-    elif held_out:
-        gamma = Gamma(choose_gamma([Curve.of(*fold) for fold in held_out]), "validation")
-    else:
-        gamma = fallback
-    results: list[dict[str, Any]] = [summarize(*fold, gamma.value) for fold in held_out]
-    means = (
-        {key: math.fsum(result[key] for result in results) / len(results) for key in results[0]} if results else None
-    )
-    return Calibration(scoring, gamma, means)
 
 
 def _test(fitter: Fitter, model: Model, keys: np.ndarray, same: RunFolder | None) -> Outcomes:
