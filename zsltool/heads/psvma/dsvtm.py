@@ -80,8 +80,9 @@ class SMID(nn.Module):
         tokens = tokens + attended
         tokens = tokens + self.patch_mix(tokens)
         # Only the mean over tokens is used, and a linear layer commutes with it.
-        hidden = F.gelu(self.mlp.fc1(self.mlp.norm(tokens))).mean(1)
-        return tokens.mean(1) + self.mlp.fc2(hidden), affinity
+        # A sum's backward pass, unlike a mean's, divides no large tensor.
+        hidden, count = F.gelu(self.mlp.fc1(self.mlp.norm(tokens))).sum(1), tokens.shape[1]
+        return tokens.sum(1) / count + self.mlp.fc2(hidden / count), affinity
 
 
 class Granularity(NamedTuple):
