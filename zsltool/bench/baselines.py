@@ -12,7 +12,9 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from zsltool.bench import literal
-from zsltool.heads.base import Classes, Head
+from zsltool.bench.shape import published_head, random_classes
+from zsltool.bench.timing import Work
+from zsltool.config.recipe import Recipe
 from zsltool.training.hardware import Hardware
 
 
@@ -27,7 +29,7 @@ class _Files(Dataset[Tensor]):
         return self.transform(Image.open(self.paths[index]).convert("RGB"))
 
 
-def plain_model(name: str, hardware: Hardware) -> Any:
+def _plain_model(name: str, hardware: Hardware) -> Any:
     return timm.create_model(name, num_classes=0, img_size=224).to(hardware.device)
 
 
@@ -37,10 +39,9 @@ def _taps(model: Any, images: Tensor, blocks: Sequence[int]) -> list[Tensor]:
     return [*maps[:-1], model.norm(maps[-1])]
 
 
-def extraction(
-    model: Any, paths: Sequence[Path], blocks: Sequence[int], size: int, hardware: Hardware
-) -> Callable[[], object]:
+def extraction(recipe: Recipe, paths: Sequence[Path], size: int, hardware: Hardware) -> Work:
     """Features end in the host's memory: this baseline writes nothing."""
+    model, blocks = _plain_model(recipe.backbone, hardware), recipe.blocks
     config = timm.data.resolve_model_data_config(model) | {"input_size": (3, 224, 224)}
     on_cpu, cores = hardware.device.type == "cpu", os.cpu_count() or 1
     files = _Files(paths, timm.data.create_transform(**config))
@@ -58,10 +59,10 @@ def extraction(
     return run
 
 
-def training_step(
-    head: Head, model: Any | None, classes: Classes, size: int, hardware: Hardware
-) -> Callable[[], object]:
-    """The authors' step, on inputs that are on the device already. Without a `model`, the head alone."""
+def training_step(recipe: Recipe, with_backbone: bool, size: int, hardware: Hardware) -> Work:
+    """The authors' step, on inputs that are on the device already."""
+    head, classes = published_head(recipe).to(hardware.device), random_classes(hardware)
+    model = _plain_model(recipe.backbone, hardware) if with_backbone else None
     parameters = [*head.parameters(), *(model.parameters() if model else ())]
     optimizer = torch.optim.SGD(parameters, 1e-3, momentum=0.9, weight_decay=1e-4)
     device, taps = hardware.device, head.task.taps

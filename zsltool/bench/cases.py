@@ -6,14 +6,13 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from PIL import Image
 
 from zsltool.backbone.features import Features
@@ -21,13 +20,11 @@ from zsltool.backbone.loading import RANDOM, load_backbone
 from zsltool.backbone.network import Backbone
 from zsltool.backbone.tuning import for_inference, for_training
 from zsltool.bench import baselines, literal
-from zsltool.bench.timing import race, seconds
-from zsltool.config import presets
+from zsltool.bench.shape import SEEN, UNSEEN, published_head, random_classes
+from zsltool.bench.timing import Timer, Work, race, timer, timer_apart
 from zsltool.config.recipe import Recipe
 from zsltool.data.record import ImageRef
 from zsltool.heads import cost
-from zsltool.heads.base import Classes, Task
-from zsltool.heads.psvma.head import PSVMA
 from zsltool.store.keys import image_keys
 from zsltool.store.shards import Rows
 from zsltool.training.extraction import write_features
@@ -35,9 +32,8 @@ from zsltool.training.hardware import Hardware
 from zsltool.training.sources import CachedSource, ImageSource, Source, TailSource
 from zsltool.training.step import Model, Stepper
 
-ATTRIBUTES, GROUPS, SEEN, UNSEEN, TEST_IMAGES, PHOTO = 312, 28, 150, 50, 4731, (500, 375)
+TEST_IMAGES, PHOTO = 4731, (500, 375)
 TAIL = 3
-Work = Callable[[], object]
 
 
 @dataclass
@@ -81,19 +77,9 @@ class Cases:
         return Rows(self.folder / "cache", self.recipe, keys)
 
     @cached_property
-    def _classes(self) -> Classes:
-        return Classes(*F.normalize(torch.rand(SEEN + UNSEEN, ATTRIBUTES, device=self.hardware.device)).split(SEEN))
-
-    def _head(self) -> PSVMA:
-        torch.manual_seed(0)
-        settings = PSVMA.Settings.parse(presets.paper_settings("psvma+", "cub"), "psvma+")
-        task = Task(self.recipe.taps, ATTRIBUTES, GROUPS, SEEN, torch.randn(ATTRIBUTES, 300))
-        return PSVMA(settings, task).to(self.hardware.device)
-
-    @cached_property
     def _costs(self) -> dict[str, float]:
         """One image's multiply-adds in a forward pass, with work that a batch shares spread over it."""
-        size, network, head = self.batch_size, self._network().to("meta"), self._head().to("meta")
+        size, network, head = self.batch_size, self._network().to("meta"), published_head(self.recipe).to("meta")
         pixels = torch.zeros(size, 224, 224, 3, dtype=torch.uint8, device="meta")
         features = Features.of(network(pixels, self.recipe.blocks), self.recipe.taps)
         return {
@@ -105,44 +91,29 @@ class Cases:
     def _compare(
         self, ours: Work, baseline: Callable[[Hardware], Work], images: int, costs: tuple[float, float]
     ) -> dict[str, Any]:
-        rates = [images / taken for taken in race([ours, baseline(self.hardware)], self.rounds, self.hardware)]
-        result = {"unit": "images/s", "ours": rates[0], "baseline": rates[1], "ratio": rates[0] / rates[1]}
-        return result | {
-            key: 100 * rate * c / self.peak
-            for key, rate, c in zip(("share", "baseline_share"), rates, costs, strict=True)
-        }
-
-    def _in_float32(self, result: dict[str, Any], baseline: Callable[[Hardware], Work], images: int) -> dict[str, Any]:
-        """On a CPU one call takes so long that warming up would change nothing."""
-        if not self.float32:
-            return result
-        rate = result["baseline"]
-        if self.hardware.precision != "float32":
-            wide = replace(self.hardware, precision="float32")
-            work = baseline(wide)
-            rate = images / (seconds(work, wide) if wide.device.type == "cpu" else race([work], 1, wide)[0])
-        return result | {"float32_baseline": rate, "float32_ratio": result["ours"] / rate}
+        with timer_apart(baseline, self.hardware) as theirs:
+            rate, other = (images / taken for taken in race([timer(ours, self.hardware), theirs], self.rounds))
+        result = {"unit": "images/s", "ours": rate, "baseline": other, "ratio": rate / other}
+        result |= {"share": 100 * rate * costs[0] / self.peak, "baseline_share": 100 * other * costs[1] / self.peak}
+        if self.float32 and self.hardware.precision != "float32":
+            with timer_apart(baseline, replace(self.hardware, precision="float32")) as theirs:
+                # On a CPU one call takes so long that warming up would change nothing.
+                other = images / race([theirs], 1, warm_ups=int(self.hardware.device.type != "cpu"))[0]
+        return result | ({"float32_baseline": other, "float32_ratio": rate / other} if self.float32 else {})
 
     def extract(self) -> dict[str, Any]:
         network = for_inference(self._network(), self.hardware.device, self.hardware.dtype)
-        model, paths = (
-            baselines.plain_model(self.recipe.backbone, self.hardware),
-            [image.path for image in self._images],
-        )
-
-        def baseline(hardware: Hardware) -> Work:
-            return baselines.extraction(model, paths, self.recipe.blocks, self.batch_size, hardware)
-
+        baseline = partial(baselines.extraction, self.recipe, [image.path for image in self._images], self.batch_size)
         costs = self._costs["backbone"], self._costs["backbone"]
-        result = self._compare(lambda: self._extract(network, self.folder / "timed"), baseline, len(paths), costs)
-        return self._in_float32(result, baseline, len(paths))
+        return self._compare(lambda: self._extract(network, self.folder / "timed"), baseline, len(self._images), costs)
 
     def _training(self, source: Source, backbone_share: float) -> dict[str, Any]:
         """`backbone_share` of the backbone's blocks are trained."""
-        head, size, hardware = self._head(), self.batch_size, self.hardware
-        stepper = Stepper(Model(source, head).train(), self._classes, head.settings)
+        head, size, hardware = published_head(self.recipe).to(self.hardware.device), self.batch_size, self.hardware
+        stepper = Stepper(Model(source, head).train(), random_classes(hardware), head.settings)
         random, labels = np.random.default_rng(0), torch.arange(size, device=hardware.device) % SEEN
-        source.keep_on_device(np.arange(len(self._images)), tokens=True) if hardware.device.type != "cpu" else None
+        if hardware.device.type != "cpu":
+            source.keep_on_device(np.arange(len(self._images)), tokens=True)
         batches = source.ahead(((random.permutation(len(self._images))[:size], (n,)) for n in count()), tokens=True)
         waits: list[float] = []
 
@@ -152,10 +123,7 @@ class Cases:
             waits.append(time.perf_counter() - started)
             stepper(batch, labels, size, 1, 0)
 
-        def baseline(hardware: Hardware) -> Work:
-            model = baselines.plain_model(self.recipe.backbone, hardware) if backbone_share else None
-            return baselines.training_step(self._head(), model, self._classes, size, hardware)
-
+        baseline = partial(baselines.training_step, self.recipe, bool(backbone_share), size)
         # The backward pass costs twice the forward pass.
         costs = self._costs
         own = costs["head"] + costs["backbone"] * backbone_share
@@ -163,7 +131,7 @@ class Cases:
             ours, baseline, size, (3 * own, 3 * (costs["literal"] + costs["backbone"] * bool(backbone_share)))
         )
         result["waiting"] = 100 * float(np.mean(waits[1:])) * result["ours"] / size
-        return self._in_float32(result, baseline, size)
+        return result
 
     def _trainable(self, blocks: range) -> Backbone:
         network = for_training(self._network(), self.hardware.device, self.hardware.dtype)
@@ -187,12 +155,12 @@ class Cases:
     def _command(self, *words: str) -> dict[str, Any]:
         """Beside the time that importing torch takes."""
 
-        def python(*arguments: str) -> Work:
-            return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+        def python(*arguments: str) -> Timer:
+            return timer(
+                lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True), self.hardware
+            )
 
-        ours, baseline = race(
-            [python("-m", "zsltool", *words), python("-c", "import torch")], self.rounds, self.hardware
-        )
+        ours, baseline = race([python("-m", "zsltool", *words), python("-c", "import torch")], self.rounds)
         return {"unit": "runs/s", "ours": 1 / ours, "baseline": 1 / baseline, "ratio": baseline / ours}
 
     def eval(self) -> dict[str, Any]:

@@ -92,7 +92,7 @@ class Hardware:
 
     def synchronize(self) -> None:
         if self.device.type != "cpu":
-            torch.accelerator.synchronize()
+            torch.accelerator.synchronize(self.device)
 
     def total(self, tensor: Tensor) -> Tensor:
         """The sum over processes, without gradient."""
