@@ -18,3 +18,11 @@ class Readout(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         """What each token says of each attribute, (B, N, D) → (B, A, N). A head weights it by its attention."""
         return F.linear(tokens, self.weight, self.bias).mT.contiguous()
+
+
+def support(attention: Tensor, readings: Tensor, predicted: Tensor) -> Tensor:
+    """Attention (A, N), weighted by how much each token speaks for what was predicted (A).
+
+    Attention alone also rests on evidence to the contrary, which would show red on a blue patch.
+    """
+    return attention * (readings * predicted.sign()[:, None]).relu()

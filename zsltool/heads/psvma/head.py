@@ -27,7 +27,7 @@ from zsltool.heads.psvma.mixer import MixerBlock
 from zsltool.heads.psvma.scgl import scgl
 from zsltool.heads.psvma.settings import PSVMASettings
 from zsltool.heads.psvma.whitening import WhitenedCosine
-from zsltool.heads.readout import Readout
+from zsltool.heads.readout import Readout, support
 
 SHARES = (0.8, 0.65, 0.5, 0.25)
 """What validation chooses `prototype_share` among. Without validation, the first is used."""
@@ -182,8 +182,10 @@ class PSVMA(Head):
         certainty, weight = certainties(scores)[0], fusion_weights(scores, self.settings.amgf)[0]
         views = []
         for g, (granularity, tap, grid) in enumerate(zip(granularities, self.task.taps, self.grids, strict=True)):
-            affinity = granularity.affinity[0].float()
-            maps = self.attention(affinity) if self.readout else affinity
+            maps = granularity.affinity[0].float()
+            if self.readout:
+                readings = self.readout[g](self.adapt(features.tokens[g], g))[0]
+                maps = support(self.attention(maps), readings, self.fuse(predicted, scores)[0])
             caption = f"Block {tap.block}, {grid[0]}×{grid[1]}: certainty {certainty[g]:.2f}, weight {weight[g]:.2f}"
             views.append(View(caption, maps.unflatten(1, grid)))
         return views
