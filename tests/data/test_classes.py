@@ -55,6 +55,8 @@ FORMS = {
     "yes and no": CLEAN.replace(",0,", ",No,").replace(",1,", ",YES,"),
     "true and false": CLEAN.replace(",0,", ",FALSE,").replace(",1,", ",true,"),
     "0 to 100": CLEAN.replace("0.25", "25").replace("1,0.5", "100,50"),
+    "a full stop": CLEAN.replace("blue", "blue."),
+    "thousands": CLEAN.replace("100", "100 000").replace("400", '"400,000.0"').replace("140.5", '"140.500,0"'),
     "percent signs": CLEAN.replace("0.25", "25%").replace("0.5\nr", "50 %\nr"),
 }
 
@@ -82,9 +84,10 @@ def test_a_workbook_gives_the_clean_result(tmp_path):
 
 
 FAULTS = {
+    "totals": (CLEAN + "Total,,640.5,1,0.75\n", "line 5: 'Total' looks like a summary"),
     "duplicate": (CLEAN + "Wren,red,1,1,1\n", "line 5: the class 'Wren' is already on line 2"),
     "all zero": ("class,a,b\nx,1,0\ny,0,no\n", "line 3: every attribute of 'y' is zero"),
-    "all unknown": (CLEAN + "Total,,,,\n", "line 5: every attribute of 'Total' is zero or unknown"),
+    "all unknown": (CLEAN + "emu,,,,\n", "line 5: every attribute of 'emu' is zero or unknown"),
     "twins": (CLEAN + "crow,blue,400,yes,0.5\n", "line 5: 'crow' has attributes identical.*'jay' on line 3"),
     "stray word": (CLEAN.replace("400", "big"), "line 3: 'big' in the numeric column 'length'"),
     "units": ("class,a\nx,12 mm\ny,15 mm\n", "(?s)line 2: '12 mm'.*line 3: '15 mm'"),

@@ -1,6 +1,7 @@
 """Parse, call one stage, print. A command imports what it needs when it runs, so that help is quick."""
 
 import errno
+import io
 import os
 import signal
 import sys
@@ -28,6 +29,8 @@ def _fail(message: str, status: int) -> None:
 
 def main() -> None:
     os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal or pipe can encode γ, or a class's name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     try:

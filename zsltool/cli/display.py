@@ -9,7 +9,7 @@ from zsltool.console import printable
 
 
 def show(text: str) -> None:
-    print(printable(text).encode(errors="backslashreplace").decode())
+    print(printable(text))
 
 
 def next_command(words: str, workspace: Workspace) -> str:

@@ -70,6 +70,9 @@ def _extended(classes: ClassTable, table: Table, attributes: np.ndarray, problem
         if not name:
             problems.append(f"{where}: the class has no name. Name it or remove the row.")
             continue
+        if row == len(names) - 1 and fold(name).rstrip(":") in ("total", "totals", "grand total", "sum", "average"):
+            problems.append(f"{where}: {name!r} looks like a summary of the rows above. Remove it, or move it up.")
+            continue
         if fold(name) in named:
             problems.append(f"{where}: the class {name!r} is already {named[fold(name)]}. Rename or remove it.")
             continue

@@ -55,11 +55,13 @@ def fit(table: Table, problems: Problems, notes: list[str]) -> tuple[list[Column
     for name in table.header:
         if fold(name) == "class":
             continue
-        known = [cell for cell in map(fold, table.column(name)) if cell not in _UNKNOWN]
+        known = [cell for cell in map(_word, table.column(name)) if cell not in _UNKNOWN]
         if 2 * sum(cell in _FLAGS or bool(_MEANT_AS_NUMBER.match(cell)) for cell in known) >= len(known):
             encoding.append({"column": name})
         else:
             encoding.append({"column": name, "kind": "category", "values": sorted(set(known))})
+            if len(table.rows) > 4 and len(set(known)) in (1, len(known)):
+                notes.append(f"{table.path.name}: {name!r} is read as a category. If it holds remarks, remove it.")
     within(MAX_ATTRIBUTES, len(attribute_names(encoding)), "attributes", table.path)
     numbers = _numbers(table, encoding, problems)
     _choose_scales([column for column in encoding if column["column"] in numbers], numbers)
@@ -101,6 +103,10 @@ def fill_unknown(attributes: np.ndarray, encoding: Sequence[Column]) -> np.ndarr
     return np.where(np.isnan(attributes), fills, attributes).astype(np.float32)
 
 
+def _word(cell: str) -> str:
+    return fold(cell).rstrip(".")
+
+
 def _finite(values: np.ndarray) -> np.ndarray:
     return np.abs(values[np.isfinite(values)])
 
@@ -117,7 +123,7 @@ def _numbers(table: Table, encoding: Sequence[Column], problems: Problems) -> di
             except ValueError as fault:
                 problems.append(
                     f"{table.at(row)}: {cell!r} in the numeric column {name!r} {fault}. Write a number "
-                    "without unit or thousands separator, yes, no or ?; or use words throughout the column."
+                    "without a unit, yes, no or ?; or use words throughout the column."
                 )
     return numbers
 
@@ -163,7 +169,7 @@ def _one_hot(table: Table, name: str, values: list[str], problems: Problems) -> 
     positions = {value: position for position, value in enumerate(values)}
     block = np.zeros((len(table.rows), len(values)))
     for row, cell in enumerate(table.column(name)):
-        if (value := fold(cell)) in positions:
+        if (value := _word(cell)) in positions:
             block[row, positions[value]] = 1
             continue
         block[row] = np.nan

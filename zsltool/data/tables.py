@@ -20,6 +20,7 @@ _Rows = Iterator[tuple[int, list[str]]]
 
 _HEADER_SEARCH_ROWS = 50
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,'\s])\d{3}(?:\1\d{3}){0,5}((?!\1)[.,]\d+)?")
 _THOUSANDS_OR_DECIMAL = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
 
 
@@ -55,6 +56,10 @@ class Table:
     def number(self, cell: str) -> float:
         """The cell's value. Raises ValueError, whose text says what the cell is instead."""
         text = cell.removesuffix("%").rstrip().replace("−", "-")
+        if (grouped := _GROUPED.fullmatch(text)) and (
+            grouped[1] not in ".," or grouped[2] or text.count(grouped[1]) > 1
+        ):
+            return float(text.replace(grouped[1], "").replace(",", "."))
         if not _NUMBER.fullmatch(text) or math.isinf(value := float(text.replace(",", "."))):
             raise ValueError("is not a plain number")
         if (grouped := _THOUSANDS_OR_DECIMAL.fullmatch(text)) and grouped[1] != self._decimal_mark:
