@@ -60,7 +60,7 @@ _AS_PUBLISHED = {"centre_attributes": False, "standardize": False}
 DPPN_METHOD = {
     "attributewise": False,
     "readout": False,
-    "join_blocks": False,
+    "block_per_step": False,
     "lambda_cl": 1,
     "heads": 8,
     "attention_dropout": 0.1,

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from zsltool.backbone.features import Features
 from zsltool.config.settings import TrainingSettings
 from zsltool.heads.base import Classes, Examples, Head, Losses, Task, View
-from zsltool.heads.layers import AttributeTargets, Standardize, cosine, sample
+from zsltool.heads.layers import AttributeTargets, Centre, cosine, sample
 
 
 class BaselineSettings(TrainingSettings):
@@ -31,7 +31,7 @@ class Baseline(Head):
 
     def __init__(self, settings: BaselineSettings, task: Task) -> None:
         super().__init__(settings, task)
-        self.standardize = Standardize(task.taps[-1].width)
+        self.standardize = Centre(task.taps[-1].width)
         self.targets = AttributeTargets(task.attributes, settings.centre_attributes)
         self.to_attributes = nn.Linear(task.taps[-1].width, task.attributes, bias=False)
         nn.init.trunc_normal_(self.to_attributes.weight, std=0.01)

@@ -24,6 +24,11 @@ def cosine(vectors: Tensor, classes: Tensor) -> Tensor:
         return F.normalize(vectors.float(), dim=-1) @ F.normalize(classes.float(), dim=-1).T
 
 
+def standardize(x: Tensor) -> Tensor:
+    """LayerNorm without its scale and bias."""
+    return F.layer_norm(x, x.shape[-1:])
+
+
 class TwoLayers(nn.Module):
     """`fc2(activation(fc1(x)))` over the last axis."""
 
@@ -42,7 +47,7 @@ def signed_power(attributes: Tensor, power: float) -> Tensor:
     return F.normalize(attributes.sign() * attributes.abs() ** power, dim=-1)
 
 
-class Standardize(nn.Module):
+class Centre(nn.Module):
     """Pooled vectors or tokens (…, D), centred and scaled to unit variance over all channels together."""
 
     mean: Tensor

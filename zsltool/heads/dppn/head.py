@@ -1,5 +1,7 @@
 """DPPN whole. Shapes: B images, N tokens, A attributes, D channels, K steps, C classes, N_v values."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -9,7 +11,7 @@ from zsltool.heads.base import Classes, Examples, Head, Losses, Task, View
 from zsltool.heads.dppn.pal import PAL
 from zsltool.heads.dppn.pcc import PCC
 from zsltool.heads.dppn.settings import DPPNSettings
-from zsltool.heads.layers import AttributeTargets, Standardize, TwoLayers, cosine, full_precision, sample
+from zsltool.heads.layers import AttributeTargets, Centre, TwoLayers, cosine, full_precision, sample, standardize
 from zsltool.heads.readout import Readout
 
 BASE_SCALE = 15
@@ -23,9 +25,9 @@ class DPPN(Head):
     def __init__(self, settings: DPPNSettings, task: Task) -> None:
         super().__init__(settings, task)
         attributes, steps, last = task.attributes, range(settings.steps), task.taps[-1]
-        alike = sum(tap.grid == last.grid for tap in task.taps)
-        self.joined = slice(-alike if settings.join_blocks and settings.pal else -1, None)
-        inputs = sum(tap.width for tap in task.taps[self.joined])
+        alike = sum((tap.grid, tap.width) == (last.grid, last.width) for tap in task.taps)
+        self.blocks = min(alike, settings.steps) if settings.block_per_step else 1
+        inputs, blocks = last.width, range(self.blocks if settings.pal else 0)
         size = attributes * settings.values_per_attribute if settings.pal else attributes
         self.targets = AttributeTargets(attributes, settings.centre_attributes)
         if settings.pal:
@@ -35,8 +37,8 @@ class DPPN(Head):
             self.pal = nn.ModuleList(PAL(settings, attributes) for _ in steps)
         else:
             self.to_attributes = nn.Linear(inputs, attributes)
-        self.readout = Readout(attributes, inputs) if settings.pal and settings.readout else None
-        self.centre = Standardize(inputs) if settings.pal and settings.standardize else None
+        self.readout = nn.ModuleList(Readout(attributes, inputs) for _ in blocks if settings.readout)
+        self.centre: Any = nn.ModuleList(Centre(inputs) for _ in blocks if settings.standardize)
         learns_projection = settings.pal and not settings.attributewise
         self.semantic = TwoLayers(attributes, max(size // 2, 1), size, F.leaky_relu) if learns_projection else None
         if settings.pcc:
@@ -45,35 +47,35 @@ class DPPN(Head):
 
     @classmethod
     def blocks_read(cls, offered: tuple[int, ...], settings: DPPNSettings) -> tuple[int, ...]:
-        return offered if settings.join_blocks else offered[-1:]
+        return offered if settings.block_per_step else offered[-1:]
 
     def prepare(self, examples: Examples, classes: Classes) -> None:
         self.targets.fit(classes.seen)
         if self.centre:
-            self.centre.fit(self._tokens(sample(examples, tokens=True)))
-
-    def _tokens(self, features: Features) -> Tensor:
-        maps = features.tokens[self.joined]
-        return torch.cat([F.layer_norm(m, m.shape[-1:]) for m in maps] if self.centre else maps, -1)
+            for centre, tokens in zip(self.centre, sample(examples, tokens=True).tokens[-self.blocks :], strict=True):
+                centre.fit(standardize(tokens))
 
     def localize(self, features: Features) -> tuple[list[Tensor], list[Tensor]]:
         """Each step's `fᵏ` (B, N_v) and attention (B, heads, A, N)."""
-        settings = self.settings
+        settings, maps = self.settings, features.tokens[-self.blocks :]
         if not settings.pal:
             return [self.to_attributes(features.pooled[-1][:, -1])] * settings.steps, []
-        tokens = self.centre(self._tokens(features)) if self.centre else self._tokens(features)
-        readings = self.readout(tokens) if self.readout else None
-        tokens = self.reduce(tokens)
-        tokens = self.reduce_norm(tokens.flatten(0, 1)).view_as(tokens)
-        tokens = tokens if settings.standardize else tokens.relu()
+        if self.centre:
+            maps = [centre(standardize(tokens)) for centre, tokens in zip(self.centre, maps, strict=True)]
+        readings = [readout(tokens) for readout, tokens in zip(self.readout, maps, strict=False)]
+        reduced = torch.stack([self.reduce(tokens) for tokens in maps])
+        reduced = self.reduce_norm(reduced.flatten(0, 2)).view_as(reduced)
+        inputs = (reduced if settings.standardize else reduced.relu()).unbind()
+
         prototypes: Tensor = self.attribute_prototypes
         representations, attentions = [], []
-        for step in self.pal:
-            prototypes, representation, attention = step(prototypes, tokens)
+        for k, step in enumerate(self.pal):
+            block = k * self.blocks // settings.steps
+            prototypes, representation, attention = step(prototypes, inputs[block])
             if settings.attributewise:
                 prototypes = prototypes + self.attribute_prototypes
-            if readings is not None:
-                read = (attention * readings[:, None]).sum(-1).mean(1)
+            if readings:
+                read = (attention * readings[block][:, None]).sum(-1).mean(1)
                 representation = representation + read.repeat_interleave(settings.values_per_attribute, 1)
             representations.append(representation)
             attentions.append(attention)
@@ -88,7 +90,10 @@ class DPPN(Head):
         return all_logits
 
     def embed(self, features: Features) -> Tensor:
-        return self.localize(features)[0][-1]
+        representations = self.localize(features)[0]
+        if self.settings.block_per_step:
+            return F.normalize(torch.stack(representations).float(), dim=-1).mean(0)
+        return representations[-1]
 
     def score(self, embedding: Tensor, attributes: Tensor) -> Tensor:
         """`cos(f, g(a_c))`."""

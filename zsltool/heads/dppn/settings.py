@@ -40,8 +40,9 @@ class DPPNSettings(TrainingSettings):
     in place of the learned projection `g`; and every step's query includes `P⁰`."""
     readout: bool = True
     """Departure: add to each attribute's values a linear reading of the backbone's tokens that it attends to."""
-    join_blocks: bool = True
-    """Departure: join the channels of all cached blocks that have the last one's grid, and not the last alone."""
+    block_per_step: bool = True
+    """Departure: the steps read the cached blocks of a ViT in turn, and not all the last one; and the mean of
+    their representations is scored, and not the last alone."""
     centre_attributes: bool = True
     """Departure: use the attributes' square roots, centred on the seen classes' mean."""
     standardize: bool = True

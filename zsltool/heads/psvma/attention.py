@@ -8,11 +8,6 @@ from torch import Tensor, nn
 Affine = tuple[Tensor, Tensor]
 
 
-def standardize(x: Tensor) -> Tensor:
-    """LayerNorm without its scale and bias, which `fold` moves into the layer that follows."""
-    return F.layer_norm(x, x.shape[-1:])
-
-
 def fold(norm: nn.LayerNorm, linear: nn.Linear) -> Affine:
     """The weight and bias with which `linear(norm(x))` is one linear map of `standardize(x)`."""
     return linear.weight * norm.weight, linear(norm.bias)

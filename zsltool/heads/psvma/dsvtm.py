@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from zsltool.heads.layers import TwoLayers
-from zsltool.heads.psvma.attention import Attention, standardize
+from zsltool.heads.layers import TwoLayers, standardize
+from zsltool.heads.psvma.attention import Attention
 
 IMSE_PASSES = 2
 

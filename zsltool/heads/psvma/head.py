@@ -11,16 +11,16 @@ from zsltool.backbone.features import Features
 from zsltool.heads.base import Candidates, Classes, Examples, Head, HeldOut, Losses, Task, View, WeightedMean
 from zsltool.heads.layers import (
     AttributeTargets,
-    Standardize,
+    Centre,
     cosine,
     full_precision,
     regression_loss,
     sample,
+    standardize,
 )
 from zsltool.heads.prototype import Prototype
 from zsltool.heads.psvma.adaptor import enlarge, halve, scaled, scales
 from zsltool.heads.psvma.amgf import certainties, fusion_weights
-from zsltool.heads.psvma.attention import standardize
 from zsltool.heads.psvma.debias import debias
 from zsltool.heads.psvma.dsvtm import DSVTM, Granularity
 from zsltool.heads.psvma.mixer import MixerBlock
@@ -54,7 +54,7 @@ class PSVMA(Head):
         self.scales = scales([tap.grid for tap in taps], settings.enlarge)
         self.grids = [scaled(tap.grid, scale) for tap, scale in zip(taps, self.scales, strict=True)]
 
-        self.centre = nn.ModuleList(Standardize(tap.width) for tap in taps if settings.standardize)
+        self.centre = nn.ModuleList(Centre(tap.width) for tap in taps if settings.standardize)
         if self.scales[0] > 1:
             self.upsample = nn.ConvTranspose2d(taps[0].width, taps[0].width, 2, stride=2)
         self.project = nn.ModuleList(
