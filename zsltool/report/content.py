@@ -143,6 +143,12 @@ class Explanation:
     views: Sequence[View] = ()
     title: str = ""
     truth: str | None = None
+    lesser: Sequence[str] = ()
+    """The attributes that speak for the prediction because it has less of them than the runner-up."""
+
+    @property
+    def labels(self) -> list[str]:
+        return [f"(less) {name}" if name in self.lesser else name for name in self.attributes]
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ def _draw_evidence(axes: Axes, explanation: Explanation) -> None:
     tidy(axes, grid="x")
     axes.set_xlabel(meaning, fontsize=SMALL)
     bars = axes.barh(np.arange(len(evidence)), evidence, 0.62, color=np.where(evidence >= 0, BLUE, RED))
-    name_rows(axes, [attribute_label(name, 26) for name in explanation.attributes])
+    name_rows(axes, [attribute_label(name, 26) for name in explanation.labels])
     low, high = evidence.min(initial=0), evidence.max(initial=0)
     room = 0.35 * (high - low) or 1
     places = max(0, 1 - math.floor(math.log10(room)))
@@ -112,7 +112,7 @@ def explanation_figure(explanation: Explanation) -> Figure:
     _draw_evidence(_axes(figure, left + 1.6, bars_top, WIDTH - left - 1.6 - 2 * MARGIN, bars_height), explanation)
 
     photo, box = fitted(explanation.photo, explanation.box, 400)
-    for at, name in enumerate(explanation.attributes if views else ()):
+    for at, name in enumerate(explanation.labels if views else ()):
         block, column = divmod(at, columns)
         left, top = MARGIN + column * pitch, maps_top + block * block_height + NAMES_HEIGHT
         colour = RED if explanation.evidence[at] < 0 else BLUE

@@ -49,7 +49,8 @@ def explanation(
     scores = classifier.scores(embed(classifier.head, features, classifier.hardware))
     calibrated = classifier.calibrated(scores)[0]
     first, second = np.argsort(-calibrated, kind="stable")[:2]
-    evidence = reader.directions(scores)[0] * (reader.deviations[first] - reader.deviations[second])
+    difference = reader.deviations[first] - reader.deviations[second]
+    evidence = reader.directions(scores)[0] * difference
     shown = list(attributes) or np.argsort(-evidence, kind="stable")[:ATTRIBUTES_SHOWN].tolist()
     with torch.no_grad(), classifier.hardware.autocast():
         views = classifier.head.views(features, classifier.attributes)
@@ -66,6 +67,7 @@ def explanation(
         [content.View(view.caption, view.maps[shown].float().cpu().numpy()) for view in views],
         image.path.name,
         truth,
+        [table.attribute_names[at] for at in shown if difference[at] < 0 < evidence[at]],
     )
 
 

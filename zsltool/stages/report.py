@@ -121,13 +121,12 @@ def _headline(result: Evaluation, more_notes: list[str]) -> content.Headline:
         return content.Scores(**values, **more) if values else None
 
     intervals = bootstrap(result.outcomes, result.seen, result.gamma) if result.curve else {}
+    tuned = figures["test_tuned"]
+    at_best = bootstrap(result.outcomes, result.seen, tuned["gamma"]) if tuned else {}
     return content.Headline(
         honest=None if result.is_estimate else scores(result.test, gamma=result.gamma, intervals=intervals),
         validation=scores(figures["validation"], gamma=result.gamma),
-        test_tuned=scores(
-            tuned := figures["test_tuned"],
-            intervals=bootstrap(result.outcomes, result.seen, tuned["gamma"]) if tuned else {},
-        ),
+        test_tuned=scores(tuned, intervals={key: ends for key, ends in at_best.items() if key in tuned}),
         paper=scores(figures["paper"]),
         notes=notes,
     )
