@@ -5,6 +5,7 @@ BIN := .venv/bin
 
 demo: .venv/installed
 	$(BIN)/zsltool demo
+	@echo "To use zsltool in this shell: source .venv/bin/activate"
 
 # Each worker gets one thread: the tests' models are too small to share.
 test: .venv/installed-dev

@@ -127,6 +127,12 @@ def test_unknown_values_are_reported_and_take_the_average(write):
     assert "'colour' on line 4, 'length' on line 4" in notes[0]
 
 
+def test_a_cell_may_hold_several_values_and_ticks_need_no_note(write):
+    table = read(write('class,home,crest\na,woods,x\nb,"Woods, sea",\nc,sea,\nd,sea/town,\ne,sea,X\n'), notes := [])
+    assert table.attribute_names == ("home::sea", "home::town", "home::woods", "crest::x") and not notes
+    assert table.attributes[[1, 3, 4]].tolist() == [[1, 0, 1, 0], [1, 1, 0, 0], [1, 0, 0, 1]]
+
+
 def test_blanks_beside_ticks_are_not_ticks(write):
     assert read(write("class,a,b\nx,x,\ny,,yes\n")).attributes.tolist() == [[1, 0], [0, 1]]
 

@@ -29,6 +29,7 @@ def test_a_grid_gives_means_over_seeds_in_every_format(work):
     outs = [word for kind in ("md", "csv", "tex", "json") for word in ("--out", f"table.{kind}")]
     grid = ("--grid", "scale=5,20", "--method", "baseline", "--seeds", 2, "--name", "scales")
     assert "±" in zsl("ablate", *grid, *QUICK, *outs).out
+    assert zsl("eval", "--json").json["run"] == "base"
     rows = json.loads(Path("table.json").read_text())
     for row, scale in zip(rows, (5, 20), strict=True):
         runs = list(map(record, row["runs"]))

@@ -51,7 +51,9 @@ def test_added_images_and_changed_boxes_cost_only_themselves(work):
 
 def test_a_moved_folder_costs_nothing(work):
     Path("shapes").rename("moved")
-    assert zsl("extract", "--dataset", "moved", *TINY, "--json").json == {"extracted": 0, "reused": 135}
+    assert "If it has moved" in zsl("train-head", status=1).err
+    advice = zsl("train-head", "--dataset", "moved", status=1).err.split("`")[1]
+    assert zsl(*advice.split()[1:], "--json").json == {"extracted": 0, "reused": 135}
     assert "from cached tokens" in zsl("finetune", "--dataset", "moved").err
 
 

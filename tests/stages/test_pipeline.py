@@ -1,5 +1,6 @@
 """The four stages, through the command line."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -101,12 +102,14 @@ def test_the_papers_recipe_runs_from_a_fresh_head(work, method):
     assert record("paper")["plan"]["recipe"]["preprocessing"]["mean"] == [0.485, 0.456, 0.406]
 
 
-def test_finetune_keeps_the_head_when_validation_gets_worse(work):
-    zsl("train-head", "--name", "good", "--epochs", 10, *settings(folds=1))
-    zsl("finetune", "--name", "kept", *settings(backbone_lr=3))
-    assert same_tensors(weights("good"), weights("kept"))
-    assert record("kept")["test"] == record("good")["test"]
-    assert "keeps the weights" in zsl("eval").out
+@pytest.mark.parametrize(("to_beat", "kept"), [(100, True), (0, False)])
+def test_finetune_keeps_the_head_unless_validation_gets_better(work, to_beat, kept):
+    parent = record("base")
+    parent["validation"]["harmonic"] = to_beat
+    Path("runs/base/run.json").write_text(json.dumps(parent))
+    assert ("keeps the weights" in zsl("finetune", "--name", "tuned").out) == kept
+    assert same_tensors(weights("base"), weights("tuned")) == kept
+    assert (record("tuned")["gamma"] == parent["gamma"]) == kept
 
 
 def test_finetune_continues_each_fit_from_its_own_head(work):
@@ -223,6 +226,7 @@ def test_eval_and_help_import_no_torch(work):
         ("train-head --name ../out", 2, "cannot name a run"),
         ("train-head --device cuda:99", 2, "no device"),
         ("finetune --set width=5", 2, "--fresh-head"),
+        ("finetune --set folds=2", 2, "continues the folds"),
         ("finetune --runs-dir other", 1, "zsltool train-head"),
         ("eval --run nothing", 1, "zsltool runs"),
         ("ablate psvma", 2, "psvma-components"),

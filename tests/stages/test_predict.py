@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -60,6 +61,9 @@ def test_json_csv_and_table_agree_and_apply_gamma(work):
 def test_an_open_image_gets_its_files_answer(work):
     classifier, path = zsltool.load("runs/base"), f"{FOLDER}/000.jpg"
     assert classifier.predict(Image.open(path)) == classifier.predict(path)
+    assert (
+        classifier.predict(np.array(Image.open(path)))[0]["predictions"] == classifier.predict(path)[0]["predictions"]
+    )
 
 
 def test_unreadable_images_are_reported_after_the_others_are_written(work):
@@ -67,6 +71,14 @@ def test_unreadable_images_are_reported_after_the_others_are_written(work):
     done = zsl("predict", FOLDER, "absent.png", "--out", "found.json", status=1)
     assert "000.jpg" in done.err and "absent.png" in done.err
     assert len(json.loads(Path("found.json").read_text())) == 4
+
+
+def test_out_replaces_earlier_predictions_and_nothing_else(work):
+    for name in ("found.csv", "found.csv", "found.json", "found.json"):
+        zsl("predict", FOLDER, "--out", name)
+    before = Path("shapes/classes.csv").read_text()
+    assert "does not hold predictions" in zsl("predict", FOLDER, "--out", "shapes/classes.csv", status=2).err
+    assert Path("shapes/classes.csv").read_text() == before
 
 
 def test_names_stay_text(work):

@@ -3,6 +3,7 @@
 import difflib
 import hashlib
 import logging
+import re
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,9 @@ def full_name(name: str) -> str:
     architecture, tag = split_model_name_tag(name.removeprefix("timm/"))
     known = timm.list_pretrained(f"{architecture}.*") if timm.is_model(architecture) else None
     if known is None or (tag and f"{architecture}.{tag}" not in known):
-        close = difflib.get_close_matches(name, known or timm.list_pretrained(), 3)
+        names = known or timm.list_pretrained()
+        alike = [other for other in names if all(word in other for word in re.split(r"[\W_]+", name.lower()))]
+        close = alike[:3] or difflib.get_close_matches(name, names, 3)
         raise UsageError(
             f"timm has no backbone '{name}'. Give --backbone a name from timm.list_pretrained()"
             + (f", such as {', '.join(close)}." if close else ".")

@@ -49,7 +49,9 @@ AddClassesOption = Annotated[Path | None, Option("--add-classes", help="A .csv o
 
 def listed(values: list[str] | None) -> list[str]:
     """An option that is repeated, has commas, or both."""
-    return [item.strip() for value in values or () for item in value.split(",") if item.strip()]
+    from zsltool.config.settings import as_list
+
+    return as_list(",".join(values or ()))
 
 
 def _workspace(

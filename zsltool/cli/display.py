@@ -27,16 +27,14 @@ def show_evaluation(title: str, result: Mapping[str, Any]) -> None:
     from zsltool.report.tables import Table, print_table
 
     kind = "validation estimate" if result["measured_on"] == "validation" else "test"
-    rows = {
-        f"{kind}, γ from {result['gamma_source']}".replace("from uncalibrated", "uncalibrated").replace(
-            "from given", "as given"
-        ): result
-    }
-    rows |= {"test-tuned γ": result.get("test_tuned"), "paper (test-tuned)": result.get("paper")}  # type: ignore[dict-item]
+    source = {"uncalibrated": "uncalibrated", "given": "as given"}.get(result["gamma_source"])
+    rows: dict[str, Any] = {f"{kind}, γ {source or 'from ' + result['gamma_source']}": result}
+    rows |= {"test-tuned γ": result.get("test_tuned"), "paper (test-tuned)": result.get("paper")}
     if best := result.get("test_tuned_epoch"):
         rows[f"test-tuned γ and epoch ({best['epoch']})"] = best
     cells = [(name, *(row.get(key) for key in (*METRICS, "gamma"))) for name, row in rows.items() if row]
     print_table(Table(("", *METRICS.values(), "γ"), cells, title, formats={"γ": ".4g"}))
+    show("U, S: accuracy on unseen and seen classes. H: their harmonic mean. γ: the handicap on seen classes.")
     if "backbone" in result:
         show(f"Backbone: {result['backbone']}. Pretraining: {result['pretraining']}.")
     for note in result["notes"]:

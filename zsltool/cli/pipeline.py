@@ -70,9 +70,9 @@ def _trained(run: Location, workspace: Workspace) -> Result:
     from zsltool.stages.evaluate import evaluate
 
     result = evaluate(run, workspace=workspace)
-    return Result(
-        result, partial(show_evaluation, result["run"], result), next_command("eval --sweep-gamma", workspace)
-    )
+    has_curve = result["measured_on"] == "test" and result["harmonic"] is not None
+    then = next_command("eval --sweep-gamma" if has_curve else "predict IMAGES", workspace)
+    return Result(result, partial(show_evaluation, result["run"], result), then)
 
 
 @command("train-head")
@@ -130,7 +130,7 @@ def ablate(
     from zsltool.store.ablations import Ablations
 
     training["config"] |= {"unfreeze": unfreeze} if unfreeze else {}
-    values = {key: listed([text]) for key, text in map(split_assignment, grid or ())}
+    values = dict(map(split_assignment, grid or ()))
     results = ablate(
         table, grid=values, stage=stage, seeds=seeds, jobs=jobs, out=out or (), run=run, **training, workspace=workspace
     )

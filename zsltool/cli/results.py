@@ -1,6 +1,7 @@
 """The commands that use a run: eval, predict, explain and report."""
 
 import json
+import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -20,6 +21,7 @@ from zsltool.errors import UsageError, ZslError
 ImagesArgument = Annotated[list[Path], Argument(help="Image files, or folders of them.")]
 Predictions = Iterator[dict[str, Any]]
 _COLUMNS = ("image", "rank", "class", "score", "seen", "attributes")
+_OWN_STARTS = b"image,rank,class,", b'[\n{"image"'
 _IMAGES_A_TABLE = 64
 
 
@@ -106,8 +108,10 @@ def predict(
     kinds |= ({".csv"} if as_csv else set()) | ({out.suffix.lower()} if out else set())
     if len(kinds) > 1 or not kinds <= {".csv", ".json"}:
         raise UsageError("Choose one format: --csv or --json, or --out with a name that ends in .csv or .json.")
-    if out and add_classes and out.resolve() == add_classes.resolve():
-        raise UsageError(f"--out would overwrite the table {add_classes}. Choose another name.")
+    if out and out.is_file():
+        with out.open("rb") as earlier:
+            if not earlier.read(32).startswith(_OWN_STARTS) and out.stat().st_size:
+                raise UsageError(f"--out {out} exists and does not hold predictions. Choose another name.")
     from zsltool.stages.predict import load
     from zsltool.store.files import committing
 
@@ -134,9 +138,13 @@ def predict(
                 file = stack.enter_context(partial.open("w", encoding="utf-8", errors="backslashreplace", newline=""))
             write = {".json": _write_json, ".csv": _write_csv}[kinds.pop()] if kinds else _write_table
             write(chain(first, items), file)
+        if out:
+            say(f"Saved the predictions as {out}")
     if failures:
         raise failures[0]
-    say(f"Next: {next_command('explain IMAGE', workspace)}")
+    words = ["explain", first[0]["image"], *(["--run", run] if run else [])]
+    words += ["--add-classes", str(add_classes)] if add_classes else []
+    say(f"Next: {next_command(shlex.join(words), workspace)}")
 
 
 @command("explain")

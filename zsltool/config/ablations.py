@@ -1,12 +1,12 @@
 """The papers' ablations: each row's settings, and the figures published for it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
 from zsltool.config import presets
-from zsltool.config.settings import parse_value
+from zsltool.config.settings import as_list, parse_value
 from zsltool.errors import UsageError
 
 TITLES = {
@@ -138,10 +138,10 @@ def table_rows(table: str, dataset: str, depth: int) -> list[Row]:
     return _psvma_rows(table, dataset, depth) if table_method(table) == "psvma+" else _dppn_rows(table, dataset)
 
 
-def grid_rows(grid: Mapping[str, Sequence[Any]]) -> list[Row]:
+def grid_rows(grid: Mapping[str, Any]) -> list[Row]:
     """Every combination of the values. One numeric setting makes a line."""
     rows = []
-    for values in product(*grid.values()):
+    for values in product(*map(as_list, grid.values())):
         given = dict(zip(grid, values, strict=True))
         name = ", ".join(f"{key}={value}" for key, value in given.items())
         settings = {key: parse_value(value) if isinstance(value, str) else value for key, value in given.items()}

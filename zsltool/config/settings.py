@@ -153,6 +153,13 @@ def split_assignment(text: str) -> tuple[str, str]:
     return key.strip().replace("-", "_"), value.strip()
 
 
+def as_list(values: Any) -> list[Any]:
+    """Several values, one value, or a text of values parted by commas."""
+    if isinstance(values, str):
+        return [value.strip() for value in values.split(",") if value.strip()]
+    return list(values) if isinstance(values, Iterable) else [values]
+
+
 def parse_value(text: str) -> str | None:
     """A setting's type converts its text; only None needs a word of its own."""
     return None if text in ("None", "null") else text

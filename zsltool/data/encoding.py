@@ -7,11 +7,12 @@ for an unknown cell.
 - `flag`: yes or no.
 - `strength`: one of many columns on a common scale, such as CUB's percentages. They share one `scale`,
   because a scale of its own would inflate a rare attribute.
-- `measure`: any other number, divided by the column's own `scale`.
+- `measure`: any other number, divided by the column's own `scale`. `least` is its smallest value.
 """
 
 import re
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ _UNKNOWN = {"", "?", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "unk
 # Yes is the top of whatever scale its column turns out to have.
 _YES = np.inf
 _FLAGS = dict.fromkeys(("yes", "y", "true"), _YES) | dict.fromkeys(("no", "n", "false"), 0.0)
+_TICKS = {"x", "✓", "✔", "+", "*"}
 # Also "12 mm" and "<5", which must be refused rather than each become a category.
 _MEANT_AS_NUMBER = re.compile(r"[-+−<>~≈$€£(. ,]*\d")
 
@@ -55,12 +57,12 @@ def fit(table: Table, problems: Problems, notes: list[str]) -> tuple[list[Column
     for name in table.header:
         if fold(name) == "class":
             continue
-        known = [cell for cell in map(_word, table.column(name)) if cell not in _UNKNOWN]
+        known = [cell for cell in map(fold, table.column(name)) if cell not in _UNKNOWN]
         if 2 * sum(cell in _FLAGS or bool(_MEANT_AS_NUMBER.match(cell)) for cell in known) >= len(known):
             encoding.append({"column": name})
         else:
-            encoding.append({"column": name, "kind": "category", "values": sorted(set(known))})
-            if len(table.rows) > 4 and len(set(known)) in (1, len(known)):
+            encoding.append({"column": name, "kind": "category", "values": sorted({*chain(*map(_words, known))})})
+            if len(table.rows) > 4 and len(set(known)) in (1, len(known)) and not _is_ticked(encoding[-1]):
                 notes.append(f"{table.path.name}: {name!r} is read as a category. If it holds remarks, remove it.")
     within(MAX_ATTRIBUTES, len(attribute_names(encoding)), "attributes", table.path)
     numbers = _numbers(table, encoding, problems)
@@ -90,7 +92,7 @@ def apply(table: Table, encoding: Sequence[Column], problems: Problems, notes: l
             numbers |= {name: numbers[name] * factor for name in names}
             given = "0–100" if factor < 1 else "0–1"
             notes.append(f"{table.path}: read {some(names, 3)} as {given}, and converted to the run's scale.")
-        elif largest and not scale / 50 < largest < scale * 10:
+        elif largest and not (columns[0]["least"] / 10 if measure else scale / 50) < largest < scale * 10:
             notes.append(
                 f"{table.path}: {some(names, 3)} reaches {largest:g} here and {scale:g} in the run's table. "
                 "Check that the unit is the same."
@@ -103,8 +105,13 @@ def fill_unknown(attributes: np.ndarray, encoding: Sequence[Column]) -> np.ndarr
     return np.where(np.isnan(attributes), fills, attributes).astype(np.float32)
 
 
-def _word(cell: str) -> str:
-    return fold(cell).rstrip(".")
+def _words(cell: str) -> list[str]:
+    """A category's cell may hold several values: "black/white", "woods, scrub"."""
+    return [word for part in re.split("[,;/]", fold(cell)) if (word := part.strip(" ."))]
+
+
+def _is_ticked(column: Column) -> bool:
+    return len(column.get("values", ())) == 1 and column["values"][0] in _TICKS
 
 
 def _finite(values: np.ndarray) -> np.ndarray:
@@ -134,7 +141,7 @@ def _choose_scales(columns: Sequence[Column], numbers: dict[str, np.ndarray]) ->
         sizes = _finite(numbers[column["column"]])
         top = float(sizes.max(initial=0)) or 1.0
         is_flag = top in (1, 100) and np.isin(sizes, (0, top)).all()
-        column |= {"kind": "flag" if is_flag else "measure", "scale": top}
+        column |= {"kind": "flag" if is_flag else "measure", "scale": top, "least": float(sizes.min(initial=top))}
         if not is_flag and top <= 100:
             graded.append(column)
             ranges.append((sizes.min(), top))
@@ -158,7 +165,7 @@ def _blocks(
         else:
             block = _one_hot(table, name, column["values"], problems)
         blocks.append(block)
-        cells = zip(table.lines, table.column(name), strict=True)
+        cells = [at for at in zip(table.lines, table.column(name), strict=True) if at[1] or not _is_ticked(column)]
         unknown += [f"{name!r} on line {line}" for line, cell in cells if cell.lower() in _UNKNOWN]
     if unknown:
         notes.append(f"{table.path.name} has unknown values, filled in from their columns: {some(unknown)}.")
@@ -169,11 +176,11 @@ def _one_hot(table: Table, name: str, values: list[str], problems: Problems) -> 
     positions = {value: position for position, value in enumerate(values)}
     block = np.zeros((len(table.rows), len(values)))
     for row, cell in enumerate(table.column(name)):
-        if (value := _word(cell)) in positions:
-            block[row, positions[value]] = 1
+        if fold(cell) not in _UNKNOWN and all(word in positions for word in _words(cell)):
+            block[row, [positions[word] for word in _words(cell)]] = 1
             continue
         block[row] = np.nan
-        if value not in _UNKNOWN:
+        if fold(cell) not in _UNKNOWN:
             problems.append(
                 f"{table.at(row)}: the run has never met {cell!r} in the column {name!r}. "
                 f"Write one of {some(values, 20)}, or ? for unknown."

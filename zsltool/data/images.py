@@ -70,6 +70,8 @@ def file_digest(path: Path) -> bytes:
 
 def open_image(ref: ImageRef) -> Image.Image:
     """The picture as a viewer shows it, in RGB, cropped to its box."""
+    if not os.path.lexists(ref.path):
+        raise ZslError(f"{ref.path}: there is no such file or folder. Check the path.")
     with reading(ref.path, _REMEDY), ref.path.open("rb") as file:
         try:
             image: Image.Image = Image.open(file, formats=_FORMATS)

@@ -56,8 +56,8 @@ def _read(source: Source, problems: Problems) -> Dataset | None:
     with problems.gathered():
         if source.dataset not in BENCHMARKS and not Path(source.dataset).is_dir():
             raise ZslError(
-                f"{source.dataset} is not a folder. --dataset takes a folder with classes.csv and images/, "
-                f"or one of {', '.join(BENCHMARKS)}."
+                f"{source.dataset} is not a folder. If it has moved, give its new place. --dataset takes a folder "
+                f"with classes.csv and images/, or one of {', '.join(BENCHMARKS)}."
             )
         return _READERS.get(source.dataset, read_folder)(source, problems)
     return None

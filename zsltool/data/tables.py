@@ -64,7 +64,7 @@ class Table:
             raise ValueError("is not a plain number")
         if (grouped := _THOUSANDS_OR_DECIMAL.fullmatch(text)) and grouped[1] != self._decimal_mark:
             whole = text.replace(grouped[1], "")
-            raise ValueError(f"could be {whole} or a decimal, which would be clear as {text}0")
+            raise ValueError(f"could be {whole} or a decimal (give a decimal one digit more or fewer)")
         return value
 
     @cached_property
@@ -98,7 +98,7 @@ def read_table(path: Path, problems: Problems) -> Table:
                     return _filled(Table(path, cells, line, [], [], delimiter), filled, problems)
     raise ZslError(
         f"{path}: no header row found. The table needs a row of column names, one of them 'class', "
-        "separated by commas, semicolons or tabs."
+        "separated by commas, semicolons or tabs. If the classes' column has another name, rename it."
     )
 
 

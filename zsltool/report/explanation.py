@@ -52,7 +52,8 @@ def _heading(explanation: Explanation) -> list[tuple[str, str, str]]:
     """The lines over the evidence: each one's role, text and colour."""
 
     def describe(candidate: Candidate) -> str:
-        return f"{label(candidate.name, 34)} ({seen_word(candidate.seen)}, {candidate.score:.4g})"
+        score = f"{candidate.score:.3g}" + " after γ" * candidate.seen
+        return f"{label(candidate.name, 32)} ({seen_word(candidate.seen)}, {score})"
 
     lines = [("Predicted", describe(explanation.predicted), BLUE)]
     if explanation.runner_up:

@@ -129,7 +129,7 @@ def _cells(row: Row, request: Request, dataset: str, seeds: int, named: bool) ->
     if row.method and named:
         request.settings(Method.named(request.method), dataset)
         overrides = {key: value for key, value in overrides.items() if key in method.head_type.Settings.model_fields}
-    cell = replace(request, method=method.name, overrides=overrides | dict(row.settings))
+    cell = replace(request, method=method.name, overrides=overrides | dict(row.settings), becomes_current=False)
     first = replace(cell, overrides=overrides).settings(method, dataset).seed
     if unknown := row.settings.keys() - method.head_type.Settings.model_fields.keys():
         replace(cell, overrides=dict.fromkeys(unknown)).settings(method, dataset)

@@ -5,7 +5,6 @@ from typing import Any
 from zsltool.config.workspace import Location, Workspace
 from zsltool.console import say
 from zsltool.data.shapes import draw_shapes
-from zsltool.data.tables import find_table
 from zsltool.errors import ZslError
 from zsltool.stages.evaluate import evaluate
 from zsltool.stages.extract import extract
@@ -28,25 +27,15 @@ def demo(
         raise ZslError(f"{folder} exists and is not the demo's. Move it, or give another --data-root.")
     with locked(folder):
         (folder / _MARK).touch()
-        if not (find_table(folder, "images") and (folder / _MARK).read_bytes()):
+        if not (folder / _MARK).read_bytes():
             draw_shapes(folder)
             (folder / _MARK).write_bytes(b"drawn")
-    say(f"[2/5] zsltool extract --dataset {folder} --backbone {backbone} --image-size {_size(backbone)}")
-    extract(
-        folder.resolve(),
-        backbone=backbone,
-        weights=weights,
-        image_size=_size(backbone),
-        device=device,
-        workspace=workspace,
-    )
+    size = IMAGE_SIZE if backbone == BACKBONE else 224
+    say(f"[2/5] zsltool extract --dataset {folder} --backbone {backbone} --image-size {size}")
+    extract(folder.resolve(), backbone=backbone, weights=weights, image_size=size, device=device, workspace=workspace)
     say("[3/5] zsltool train-head")
     head = train_head(folder.resolve(), device=device, workspace=workspace)
     say("[4/5] zsltool finetune")
     tuned = finetune(head.name, device=device, workspace=workspace)
     say("[5/5] zsltool eval --sweep-gamma")
     return evaluate(tuned.name, sweep_gamma=True, workspace=workspace)
-
-
-def _size(backbone: str) -> int:
-    return IMAGE_SIZE if backbone == BACKBONE else 224

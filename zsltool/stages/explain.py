@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from zsltool.config.settings import as_list
 from zsltool.config.workspace import Location, Workspace
 from zsltool.console import progress
 from zsltool.data.images import find_images, open_image
@@ -43,7 +44,7 @@ def find_attributes(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
 def explanation(
     classifier: Classifier, image: ImageRef, attributes: Sequence[int] = (), truth: str | None = None
 ) -> content.Explanation:
-    """Without `attributes`, those that most favour the prediction over the runner-up."""
+    """Without `attributes`, those that most separate the prediction from the runner-up, either way."""
     table, reader, photo = classifier.classes, classifier.reader, open_image(image)
     features = classifier.features([classifier.pixels(photo)])
     scores = classifier.scores(embed(classifier.head, features, classifier.hardware))
@@ -51,7 +52,8 @@ def explanation(
     first, second = np.argsort(-calibrated, kind="stable")[:2]
     difference = reader.deviations[first] - reader.deviations[second]
     evidence = reader.directions(scores)[0] * difference
-    shown = list(attributes) or np.argsort(-evidence, kind="stable")[:ATTRIBUTES_SHOWN].tolist()
+    strongest = np.argsort(-np.abs(evidence), kind="stable")[:ATTRIBUTES_SHOWN].tolist()
+    shown = list(attributes) or sorted(strongest, key=lambda at: -evidence[at])
     with torch.no_grad(), classifier.hardware.autocast():
         views = classifier.head.views(features, classifier.attributes)
     predicted, runner_up = (
@@ -105,7 +107,7 @@ def explain(
     if not (paths := list(find_images(Path(image) for image in given if image))):
         raise ZslError("There is no image in what was given. Give image files, or folders that hold some.")
     classifier = load(run, add_classes=add_classes, device=device, trust_code=trust_code, workspace=workspace)
-    chosen = find_attributes(attributes, classifier.classes.attribute_names)
+    chosen = find_attributes(as_list(attributes), classifier.classes.attribute_names)
     targets = _targets(paths, Path(out or "explanations"), format)
     results, problems = [], Problems()
     with progress("Explaining", len(paths)) as advance:

@@ -56,7 +56,12 @@ def extract(
             network = loading.restore_backbone(recipe, current.entry.backbone_file())
         else:
             network, recipe = prepare_network(choices, hardware)
-        say(f"{data.name}: {len(data.images)} images through {recipe}, in {recipe.precision} on {hardware.device}")
+        seen = data.classes.seen
+        say(f"{data.name}: {len(data.images)} images, {seen.sum()} seen classes and {(~seen).sum()} unseen")
+        say(f"Features: {recipe}, in {recipe.precision} on {hardware.device}. Pretraining: {recipe.pretraining}.")
+        earlier = next((e.source for e in cache.extractions() if e.source.dataset == data.source.dataset), None)
+        if earlier and (released := sorted({*earlier.unseen} - {*data.source.unseen})):
+            say(f"No longer held out, since --unseen does not name them: {', '.join(released)}")
         for note in data.notes:
             say(note)
         keys, problems = cache.keys(data)

@@ -102,6 +102,10 @@ def finetune_run(
         )
     inherited = {key: value for key, value in record.settings.items() if key not in OPERATIONAL}
     settings = request.settings(method, plan.dataset, inherited | dict(method.head_type.finetune_defaults))
+    if settings.folds != record.settings["folds"]:
+        raise UsageError(
+            f"finetune continues the folds of {parent.name}. Set folds in train-head, or use --no-calibration."
+        )
     if not record.folds:
         settings = settings.model_copy(update={"calibration": False})
     _check_shape(parent, method, settings)
@@ -163,8 +167,8 @@ def _finetune(
     keys = readable_keys(data, workspace)
     if parent and training_digest(data, keys) != parent.plan.training_digest:
         raise ZslError(
-            f"The training images or seen classes of {data.name} are not those that {parent.name} was trained on. "
-            "Run `zsltool extract` and `zsltool train-head` again, or give --fresh-head."
+            f"The training images, seen classes or attributes of {data.name} are not those that {parent.name} was "
+            "trained on. Run `zsltool extract` and `zsltool train-head` again, or give --fresh-head."
         )
     network = restore_backbone(recipe, origin.backbone_file)
     blocks = settings.blocks or method.head_type.blocks_read(recipe.blocks, settings)

@@ -2,12 +2,14 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from zsltool.config.recipe import Recipe
+from zsltool.config.settings import as_list
 from zsltool.config.workspace import Location, Workspace
 from zsltool.data.record import Dataset, Source
 from zsltool.data.sources import BENCHMARKS, leaks, make_source
@@ -46,7 +48,7 @@ def extract_command(extraction: Extraction, **changes: Any) -> str:
 
 def choose_source(dataset: Location, unseen: Sequence[str], class_vectors: Location, workspace: Workspace) -> Source:
     """The data set named, or else the current one."""
-    vectors = Path(class_vectors) if class_vectors else None
+    vectors, unseen = Path(class_vectors) if class_vectors else None, as_list(unseen)
     if dataset is not None:
         return make_source(str(dataset), workspace.data_root, unseen, vectors)
     extractions = Cache(workspace.cache_dir).extractions()
@@ -86,6 +88,10 @@ def choose_extraction(dataset: Location, backbone: str | None, workspace: Worksp
     if (found := find_extraction(dataset, backbone, workspace)) is None:
         root = workspace.data_root if workspace.data_root_given else None
         mend = command_line("extract", {"dataset": dataset or "NAME", "data_root": root, "backbone": backbone})
+        for earlier in Cache(workspace.cache_dir).extractions()[:1]:
+            gone = earlier.source.dataset not in BENCHMARKS and not Path(earlier.source.dataset).exists()
+            if gone and dataset and not backbone and Path(dataset).is_dir():  # It has moved, most likely.
+                mend = extract_command(replace(earlier, source=replace(earlier.source, dataset=str(dataset))))
         which = "such " if dataset or backbone or root else ""
         raise ZslError(f"There are no {which}features in {workspace.cache_dir} yet. Run `{mend}` first.")
     return found

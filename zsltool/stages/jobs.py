@@ -47,6 +47,7 @@ class Request:
     preset: str | None = None
     word_vectors: Location = None
     overrides: Mapping[str, Any] = field(default_factory=dict)
+    becomes_current: bool = True
 
     @classmethod
     def of(
@@ -211,7 +212,7 @@ class Job:
                         self.tuned,
                     )
                     carry_out(fitter, plan, self.keys, self._fallback_gamma())
-            if hardware.is_first:
+            if hardware.is_first and self.request.becomes_current:
                 runs.make_current(run)
         return hardware.agree(run)
 
@@ -234,6 +235,4 @@ class Job:
         run.write_classes(self.data.classes, self.words)
         if self.method.code is not None:
             files.write_bytes(run.folder / METHOD_FILE, self.method.code)
-        for note in self.data.notes:
-            say(note)
         return True

@@ -33,7 +33,7 @@ from zsltool.training.hardware import Hardware, memory_advice
 from zsltool.training.prefetch import loading_threads, prefetch
 from zsltool.training.scoring import class_vectors, embed, score
 
-Picture = str | os.PathLike[str] | Image.Image
+Picture = str | os.PathLike[str] | Image.Image | np.ndarray
 ATTRIBUTES_NAMED = 3
 
 
@@ -87,14 +87,14 @@ class Classifier:
     def predict(
         self, images: Picture | Iterable[Picture], top: int = 5, add_classes: Location = None
     ) -> list[dict[str, Any]]:
-        """What `predict --json` prints, for files, folders and PIL images. `add_classes` lasts for this call."""
+        """What `predict --json` prints, for files, folders, PIL images and arrays. `add_classes` is for this call."""
         return list((copy(self).add_classes(add_classes) if add_classes else self).stream(images, top))
 
     def stream(self, images: Picture | Iterable[Picture], top: int = 5) -> Iterator[dict[str, Any]]:
         """As `predict`, an image at a time. Unreadable files raise one error, after all the others are done."""
         if top < 1:
             raise UsageError(f"--top is at least 1, not {top}.")
-        pictures = _pictures([images] if isinstance(images, str | os.PathLike | Image.Image) else images)
+        pictures = _pictures([images] if isinstance(images, str | os.PathLike | Image.Image | np.ndarray) else images)
         batches = iter(lambda: list(islice(pictures, self.hardware.inference_batch)), [])
         problems: list[str] = []
 
@@ -132,7 +132,11 @@ class Classifier:
 
 def _pictures(images: Iterable[Picture]) -> Iterator[tuple[str, Path | Image.Image]]:
     for number, image in enumerate(images):
-        if isinstance(image, Image.Image):
+        if isinstance(image, np.ndarray):
+            if image.dtype != np.uint8 or image.shape[2:] not in ((), (3,), (4,)) or image.ndim < 2:
+                raise UsageError(f"An image array is uint8, height × width × 3, and not {image.dtype} {image.shape}.")
+            yield f"<image {number}>", Image.fromarray(image)
+        elif isinstance(image, Image.Image):
             yield getattr(image, "filename", "") or f"<image {number}>", image
         else:
             yield from ((str(path), path) for path in find_images([Path(image)]))

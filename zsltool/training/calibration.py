@@ -23,6 +23,8 @@ class Calibration(NamedTuple):
     """Means over the folds."""
     folds: tuple[int, ...]
     history: dict[str, History]
+    images: int
+    """How many were held out, over all folds."""
 
 
 def calibrate(fitter: Fitter, keys: np.ndarray, fallback: Gamma) -> Calibration:
@@ -30,7 +32,7 @@ def calibrate(fitter: Fitter, keys: np.ndarray, fallback: Gamma) -> Calibration:
     hardware, splits = fitter.hardware, _usable_splits(fitter, keys)
     given = None if fitter.settings.gamma is None else Gamma(fitter.settings.gamma, "setting")
     if not splits:
-        return Calibration(given or fallback, None, (), {})
+        return Calibration(given or fallback, None, (), {}, 0)
     if not fitter.parent:
         fitter.adopt(hardware.agree(fitter.search(list(splits.values())) if hardware.is_first else {}))
         splits = dict(list(splits.items())[: fitter.settings.folds])
@@ -48,7 +50,9 @@ def calibrate(fitter: Fitter, keys: np.ndarray, fallback: Gamma) -> Calibration:
     gamma, validation = candidates[best]
     share = statistics.fmean(split.seen_count for split in splits.values()) / int(fitter.data.classes.seen.sum())
     chosen = Gamma(gamma * share**fitter.head_type.gamma_decay, "validation")
-    return Calibration(given or chosen, validation, tuple(splits), history)
+    return Calibration(
+        given or chosen, validation, tuple(splits), history, sum(len(split.held_out) for split in splits.values())
+    )
 
 
 def _usable_splits(fitter: Fitter, keys: np.ndarray) -> dict[int, Split]:

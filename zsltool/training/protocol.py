@@ -17,27 +17,34 @@ from zsltool.training.fits import Fitter
 from zsltool.training.splits import final_split
 from zsltool.training.step import Model
 
+FEW_IMAGES = 100
+
 
 def carry_out(fitter: Fitter, plan: Plan, keys: np.ndarray, fallback: Gamma) -> None:
     """Make every fit and finish the run. `fallback` is γ where nothing chooses it."""
     started, run, parent, hardware = time.monotonic(), fitter.run, fitter.parent, fitter.hardware
     fitter.source.keep_on_device(fitter.data.train, fitter.head_type.reads_tokens)
     notes = list(fitter.data.notes)
-    gamma, validation, folds, history = calibrate(fitter, keys, fallback)
+    gamma, validation, folds, history, images = calibrate(fitter, keys, fallback)
     if fitter.settings.calibration and not folds:
         notes.append(
             f"There are too few seen classes or images to hold any out, so γ is {gamma.value:g} ({gamma.source})."
         )
         say(notes[-1])
+    elif gamma.source == "validation" and images < FEW_IMAGES:
+        notes.append(
+            f"γ rests on only {images} validation images, so U, S and H are uncertain; ZSL and AUSUC do not use it."
+        )
 
     kept = None
     if parent and validation and (before := parent.record.validation):
-        change = f"validation H from {before['harmonic']:.1f} to {validation['harmonic']:.1f}"
+        change = f"Validation H was {before['harmonic']:.1f} before fine-tuning and {validation['harmonic']:.1f} after"
         if fitter.settings.keep_better and validation["harmonic"] <= before["harmonic"]:
             kept, validation, gamma = parent, before, Gamma(parent.record.gamma, parent.record.gamma_source)
             fitter.settings = fitter.head_type.Settings.parse(parent.record.settings, plan.method)
-            notes.append(f"Fine-tuning took {change}, so this run keeps the weights and settings of {parent.name}.")
-        say(notes[-1] if kept else f"Fine-tuning took {change}.")
+            notes.append(f"{change}, so this run keeps the weights and settings of {parent.name}.")
+        else:
+            notes.append(f"{change}.")
 
     if kept:
         model = fitter.model(final_split(fitter.data, keys))
