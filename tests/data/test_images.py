@@ -65,7 +65,7 @@ def test_a_box_is_in_the_upright_image_and_clipped_to_it(tmp_path):
         open_image(ImageRef(path, (96, 0, 120, 10)))
 
 
-@pytest.mark.parametrize(("length", "cause"), [(0, "not an image"), (700, "truncated"), (None, "No such file")])
+@pytest.mark.parametrize(("length", "cause"), [(0, "not an image"), (700, "truncated"), (None, "no such file")])
 def test_a_broken_image_is_named(tmp_path, length, cause):
     PICTURE.save(whole := tmp_path / "whole.jpg")
     if length is not None:
@@ -98,5 +98,5 @@ def test_finding_is_sorted_and_passes_over_junk_and_loops(tmp_path):
 def test_digest(tmp_path):
     (tmp_path / "a").write_bytes(b"wren")
     assert file_digest(tmp_path / "a") == hashlib.sha256(b"wren").digest()
-    with pytest.raises(ZslError, match="No such file"):
+    with pytest.raises(ZslError, match="no such file"):
         file_digest(tmp_path / "b")

@@ -89,7 +89,7 @@ def test_the_figure_draws_the_peak_where_the_photograph_has_it():
 def test_an_explanation_has_a_map_for_each_attribute_and_view(attributes, views):
     figure = explanation_figure(samples.explanation("abcd", list("tuvwxyz"[:attributes]), views))
     assert sum(len(axes.images) for axes in figure.axes) == 1 + attributes * views
-    assert {"a (unseen, 12.3)", "b (seen, 11.8)"} <= set(texts(figure))
+    assert {"a (unseen, 12.3)", "b (seen, 11.8 after γ)"} <= set(texts(figure))
     assert all(0 <= axes.get_position().y0 < axes.get_position().y1 <= 1 for axes in figure.axes)
 
 
