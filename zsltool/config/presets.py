@@ -61,6 +61,7 @@ DPPN_METHOD = {
     "attributewise": False,
     "readout": False,
     "block_per_step": False,
+    "regress": False,
     "lambda_cl": 1,
     "heads": 8,
     "attention_dropout": 0.1,

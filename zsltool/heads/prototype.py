@@ -100,9 +100,12 @@ class Prototype(Head):
         self.metric = torch.linalg.inv(torch.linalg.cholesky(covariance)).T
         self.dual = dual @ self.metric
 
+    def solve(self, moments: Moments, attributes: Tensor) -> None:
+        means = self._whiten(moments, self._options("shrink")[0])
+        self._regress(means, attributes, self._options("power")[0], self._options("ridge")[0])
+
     def fit(self, examples: Examples, classes: Classes) -> None:
-        means = self._whiten(self.vector.fit(examples, len(classes.seen)), self._options("shrink")[0])
-        self._regress(means, classes.seen, self._options("power")[0], self._options("ridge")[0])
+        self.solve(self.vector.fit(examples, len(classes.seen)), classes.seen)
 
     def search(self, examples: Examples, held_out: HeldOut, classes: Classes) -> Candidates:
         for vectors in distinct_vectors(self.task.taps, self._options("vectors")):

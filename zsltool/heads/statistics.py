@@ -53,6 +53,9 @@ class PooledVector(nn.Module):
     def fit(self, examples: Examples, classes: int) -> "Moments":
         counts, sums = _class_sums(examples, self._joined, classes)
         self.centre = sums.sum(0) / counts.sum()
+        return self.moments(examples, classes)
+
+    def moments(self, examples: Examples, classes: int) -> "Moments":
         products = self.centre.new_zeros(self.size, self.size)
 
         def vector_and_products(features: Features) -> Tensor:

@@ -10,6 +10,7 @@ from zsltool.backbone.features import Features
 from zsltool.heads.base import Classes, Examples, Head, Losses, Task, View
 from zsltool.heads.dppn.pal import PAL
 from zsltool.heads.dppn.pcc import PCC
+from zsltool.heads.dppn.regressed import Regressed
 from zsltool.heads.dppn.settings import DPPNSettings
 from zsltool.heads.layers import AttributeTargets, Centre, TwoLayers, cosine, full_precision, sample, standardize
 from zsltool.heads.readout import Readout
@@ -41,6 +42,7 @@ class DPPN(Head):
         self.centre: Any = nn.ModuleList(Centre(inputs) for _ in blocks if settings.standardize)
         learns_projection = settings.pal and not settings.attributewise
         self.semantic = TwoLayers(attributes, max(size // 2, 1), size, F.leaky_relu) if learns_projection else None
+        self.regressed = Regressed(task, size) if settings.regress else None
         if settings.pcc:
             self.category_prototypes = nn.Parameter(torch.randn(task.seen_classes, size) * size**-0.5)
             self.pcc = nn.ModuleList(PCC(task.seen_classes, size, attributes, settings.gate) for _ in steps)
@@ -95,7 +97,19 @@ class DPPN(Head):
             return F.normalize(torch.stack(representations).float(), dim=-1).mean(0)
         return representations[-1]
 
+    def fit(self, examples: Examples, classes: Classes) -> None:
+        def embedded(features: Features) -> Tensor:
+            tokens = features.tokens[-1]
+            with torch.autocast(tokens.device.type, torch.bfloat16, enabled=tokens.dtype == torch.bfloat16):
+                return self.embed(features).float()
+
+        if self.regressed:
+            self.regressed.fit(((embedded(batch), labels) for batch, labels in examples(tokens=True)), classes.seen)
+
     def score(self, embedding: Tensor, attributes: Tensor) -> Tensor:
+        return (self.regressed or self.cosines)(embedding, attributes)
+
+    def cosines(self, embedding: Tensor, attributes: Tensor) -> Tensor:
         """`cos(f, g(a_c))`."""
         targets = self.targets(attributes)
         if self.semantic is None:
@@ -105,7 +119,7 @@ class DPPN(Head):
 
     def losses(self, features: Features, labels: Tensor, classes: Classes) -> Losses:
         representations, _ = self.localize(features)
-        cosines = self.score(torch.stack(representations), classes.seen)
+        cosines = self.cosines(torch.stack(representations), classes.seen)
         losses: Losses = {}
         if self.settings.pal:
             losses["sa"] = 1 - cosines.take_along_dim(labels[None, :, None], 2).mean()

@@ -43,6 +43,9 @@ class DPPNSettings(TrainingSettings):
     block_per_step: bool = True
     """Departure: the steps read the cached blocks of a ViT in turn, and not all the last one; and the mean of
     their representations is scored, and not the last alone."""
+    regress: bool = True
+    """Departure: score against prototypes that are regressed from the attributes onto the seen classes' mean
+    representations, as the `prototype` method does with pooled features."""
     centre_attributes: bool = True
     """Departure: use the attributes' square roots, centred on the seen classes' mean."""
     standardize: bool = True
