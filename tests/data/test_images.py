@@ -98,5 +98,5 @@ def test_finding_is_sorted_and_passes_over_junk_and_loops(tmp_path):
 def test_digest(tmp_path):
     (tmp_path / "a").write_bytes(b"wren")
     assert file_digest(tmp_path / "a") == hashlib.sha256(b"wren").digest()
-    with pytest.raises(ZslError, match="no such file"):
+    with pytest.raises(ZslError, match="No such file"):
         file_digest(tmp_path / "b")
