@@ -13,6 +13,7 @@ from PIL import Image
 import zsltool
 from tests.layouts import write_benchmark
 from tests.support import QUICK, ROOT, TINY, record, same_tensors, settings, weights, zsl
+from zsltool.data.shapes import draw_shapes
 from zsltool.data.sources import BENCHMARKS
 from zsltool.heads.registry import METHODS
 
@@ -200,6 +201,15 @@ def test_two_seen_classes_and_no_unseen_one(work):
         )
         assert "too few seen classes" in done.err and done.json["gamma"] == 0 and done.json["harmonic"] is None
     assert zsl("eval", "--json").json["seen"] == 100
+
+
+@pytest.mark.parametrize("each", [1, 3])
+def test_one_or_two_training_images_a_class(empty, each):
+    draw_shapes(empty / "few", images_per_class=each, size=48)
+    zsl("extract", "--dataset", "few", *TINY)
+    for method, head in METHODS.items():
+        result = zsl("train-head", "--method", method, "--json", *(() if head.is_closed_form() else QUICK)).json
+        assert result["gamma_source"] == ("uncalibrated" if each == 1 else "validation")
 
 
 def test_eval_and_help_import_no_torch(work):

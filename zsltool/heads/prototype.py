@@ -84,6 +84,9 @@ class Prototype(Head):
         """Returns the classes' whitened means, in the coordinates of their span."""
         means = moments.sums / moments.counts
         within = (moments.products - moments.sums.T @ means) / moments.counts.sum()
+        # With one image a class, `within` is nothing but rounding error.
+        floor = 1e-3 * moments.products.diagonal().mean() / moments.counts.sum()
+        within.diagonal().add_((floor - within.diagonal().mean()).clamp_min(0))
         self.offset, self.factor = means.mean(0), torch.linalg.cholesky(regularized(within, shrink))
         self.basis, coordinates = torch.linalg.qr(self._whitened(means).T)
         return coordinates.T
