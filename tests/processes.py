@@ -5,6 +5,7 @@ import os
 import resource
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 _FORKS = multiprocessing.get_context("forkserver")
@@ -45,7 +46,8 @@ class Running:
         """Whether it was still running then."""
         self.process.join(seconds)
         if running := self.process.is_alive():
-            os.kill(self.process.pid, number)
+            with suppress(ProcessLookupError):
+                os.kill(self.process.pid, number)
         self.process.join(300)
         return running
 

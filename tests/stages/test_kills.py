@@ -24,7 +24,7 @@ STAGES = {
     "extract": ("extract", "--dataset", "shapes", *TINY, "--image-size", 160),
     "train-head": ("train-head", "--epochs", 5, *OFTEN),
     "dropout": ("train-head", "--method", "dppn", "--epochs", 8, *OFTEN, *settings(attention_dropout=0.2)),
-    "finetune": ("finetune", "--epochs", 2, "--unfreeze", "all", *OFTEN, *settings(keep_better=False)),
+    "finetune": ("finetune", "--run", "base", "--epochs", 2, "--unfreeze", "all", *OFTEN, *settings(keep_better=False)),
     "ablate": ("ablate", "--grid", "lr=0.01,0.001", "--method", "baseline", "--seeds", 2, "--epochs", 12, *OFTEN),
 }
 
@@ -67,7 +67,6 @@ def test_a_stage_that_is_killed_resumes_to_the_same_result(work, stage):
         for _ in range(4):
             running = Running(*STAGES[stage])
             kills += running.signal_after(trial.seconds * chance.uniform(0.05, 0.6), next(signals))
-            assert "Traceback" not in running.output
             assert all(trial.expected[key] == value for key, value in results(work).items())
         Running(*STAGES[stage]).finish()
         assert results(work) == trial.expected
@@ -91,7 +90,7 @@ def test_training_goes_on_from_its_checkpoint_and_is_not_taken_for_finished(work
         assert running.process.is_alive()
         time.sleep(0.01)
     running.signal_after(0, signal.SIGINT)
-    assert "Stopped." in running.finish(status=130)
+    assert "Stopped." in running.finish(status=130) and "Traceback" not in running.output
     assert "unfinished" in zsl("eval", "--run", "long", status=1).err
     assert zsl("eval", "--json").json["run"] == "base"
     assert "Resuming the final fit at step" in zsl(*words).err

@@ -12,6 +12,8 @@ from zsltool.cli.app import app
 from zsltool.console import printable
 from zsltool.errors import ZslError
 
+_STOPS = signal.SIGINT, signal.SIGTERM
+
 
 class _Stopped(BaseException):
     """Ctrl-C or SIGTERM. typer would end a KeyboardInterrupt without a word."""
@@ -31,7 +33,7 @@ def main() -> None:
     os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal or pipe can encode γ, or a class's name.
         sys.stdout.reconfigure(errors="backslashreplace")
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in _STOPS:
         signal.signal(number, _stop)
     try:
         app(prog_name="zsltool")
@@ -49,3 +51,6 @@ def main() -> None:
             else "Check the path and its permissions"
         )
         _fail(f"Error: {error}. {remedy}.", 1)
+    finally:
+        for number in _STOPS:
+            signal.signal(number, signal.SIG_DFL)
