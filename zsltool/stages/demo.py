@@ -5,6 +5,7 @@ from typing import Any
 from zsltool.config.workspace import Location, Workspace
 from zsltool.console import say
 from zsltool.data.shapes import draw_shapes
+from zsltool.data.tables import find_table
 from zsltool.errors import ZslError
 from zsltool.stages.evaluate import evaluate
 from zsltool.stages.extract import extract
@@ -27,7 +28,7 @@ def demo(
         raise ZslError(f"{folder} exists and is not the demo's. Move it, or give another --data-root.")
     with locked(folder):
         (folder / _MARK).touch()
-        if not (folder / _MARK).read_bytes():
+        if not (find_table(folder, "images") and (folder / _MARK).read_bytes()):
             draw_shapes(folder)
             (folder / _MARK).write_bytes(b"drawn")
     size = IMAGE_SIZE if backbone == BACKBONE else 224
