@@ -1,6 +1,5 @@
 """What a researcher would run without zsltool: a timm loop over a DataLoader, and the literal PSVMA+."""
 
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from zsltool.bench.shape import published_head, random_classes
 from zsltool.bench.timing import Work
 from zsltool.config.recipe import Recipe
 from zsltool.training.hardware import Hardware
+from zsltool.training.prefetch import loading_threads
 
 
 class _Files(Dataset[Tensor]):
@@ -43,9 +43,8 @@ def extraction(recipe: Recipe, paths: Sequence[Path], size: int, hardware: Hardw
     """Features end in the host's memory: this baseline writes nothing."""
     model, blocks = _plain_model(recipe.backbone, hardware), recipe.blocks
     config = timm.data.resolve_model_data_config(model) | {"input_size": (3, 224, 224)}
-    on_cpu, cores = hardware.device.type == "cpu", os.cpu_count() or 1
     files = _Files(paths, timm.data.create_transform(**config))
-    workers = max(cores // 8, 1) if on_cpu else min(cores, 16)
+    workers = loading_threads(hardware.device)
     loader = DataLoader(
         files, size, num_workers=workers, persistent_workers=True, pin_memory=hardware.device.type == "cuda"
     )

@@ -176,11 +176,12 @@ def _one_hot(table: Table, name: str, values: list[str], problems: Problems) -> 
     positions = {value: position for position, value in enumerate(values)}
     block = np.zeros((len(table.rows), len(values)))
     for row, cell in enumerate(table.column(name)):
-        if fold(cell) not in _UNKNOWN and all(word in positions for word in _words(cell)):
-            block[row, [positions[word] for word in _words(cell)]] = 1
-            continue
-        block[row] = np.nan
-        if fold(cell) not in _UNKNOWN:
+        if fold(cell) in _UNKNOWN:
+            block[row] = np.nan
+        elif set(words := _words(cell)) <= positions.keys():
+            block[row, [positions[word] for word in words]] = 1
+        else:
+            block[row] = np.nan
             problems.append(
                 f"{table.at(row)}: the run has never met {cell!r} in the column {name!r}. "
                 f"Write one of {some(values, 20)}, or ? for unknown."
