@@ -8,13 +8,13 @@ from safetensors.torch import load_file
 from tests.heads.building import build, plain, taps
 from zsltool.backbone.features import Features
 from zsltool.heads.base import Classes, Task
-from zsltool.store.weights import under
+from zsltool.store.weights import strip_prefix
 
 
 def numbers(shared, name):
     tensors = load_file(shared / "parity" / f"{name}.safetensors")
     tensors = {name: t.float() if t.is_floating_point() else t for name, t in tensors.items()}
-    return [under(prefix, tensors) for prefix in ("w", "in", "out", "grad")]
+    return [strip_prefix(prefix, tensors) for prefix in ("w", "in", "out", "grad")]
 
 
 def close(found, expected):

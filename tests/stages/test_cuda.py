@@ -5,7 +5,7 @@ import torch
 
 from tests.support import QUICK, TINY, record, same_tensors, settings, weights, zsl
 from zsltool.heads.registry import METHODS
-from zsltool.training.hardware import Hardware
+from zsltool.runtime.hardware import Hardware
 from zsltool.training.step import Stepper
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -27,7 +27,7 @@ def test_a_run_from_a_gpu_predicts_alike_on_the_cpu(work, method):
 
 def test_streamed_features_give_the_resident_result(work, monkeypatch):
     zsl("train-head", "--method", "baseline", "--name", "resident", *QUICK)
-    monkeypatch.setattr(Hardware, "room", lambda self: 0)
+    monkeypatch.setattr(Hardware, "feature_budget", lambda self: 0)
     zsl("train-head", "--method", "baseline", "--name", "streamed", *QUICK)
     assert same_tensors(weights("resident"), weights("streamed"))
 

@@ -14,8 +14,8 @@ from zsltool.bench import literal
 from zsltool.bench.shape import published_head, random_classes
 from zsltool.bench.timing import Work
 from zsltool.config.recipe import Recipe
-from zsltool.training.hardware import Hardware
-from zsltool.training.prefetch import loading_threads
+from zsltool.runtime.hardware import Hardware
+from zsltool.runtime.prefetch import loading_threads
 
 
 class _Files(Dataset[Tensor]):

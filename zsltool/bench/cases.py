@@ -25,10 +25,10 @@ from zsltool.bench.timing import Timer, Work, race, timer, timer_apart
 from zsltool.config.recipe import Recipe
 from zsltool.data.record import ImageRef
 from zsltool.heads import cost
+from zsltool.runtime.hardware import Hardware
 from zsltool.store.keys import image_keys
 from zsltool.store.shards import Rows
 from zsltool.training.extraction import write_features
-from zsltool.training.hardware import Hardware
 from zsltool.training.sources import CachedSource, ImageSource, Source, TailSource
 from zsltool.training.step import Model, Stepper
 
@@ -114,7 +114,7 @@ class Cases:
         random, labels = np.random.default_rng(0), torch.arange(size, device=hardware.device) % SEEN
         if hardware.device.type != "cpu":
             source.keep_on_device(np.arange(len(self._images)), tokens=True)
-        batches = source.ahead(((random.permutation(len(self._images))[:size], (n,)) for n in count()), tokens=True)
+        batches = source.prefetch(((random.permutation(len(self._images))[:size], (n,)) for n in count()), tokens=True)
         waits: list[float] = []
 
         def ours() -> None:

@@ -7,7 +7,7 @@ from zsltool.config import presets
 from zsltool.config.recipe import Recipe
 from zsltool.heads.base import Classes, Task
 from zsltool.heads.psvma.head import PSVMA
-from zsltool.training.hardware import Hardware
+from zsltool.runtime.hardware import Hardware
 
 ATTRIBUTES, GROUPS, SEEN, UNSEEN = 312, 28, 150, 50
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import torch
 
-from zsltool.training.hardware import Hardware
+from zsltool.runtime.hardware import Hardware
 
 LEAST_SECONDS = 0.5
 Work = Callable[[], object]

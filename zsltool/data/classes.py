@@ -8,9 +8,9 @@ import numpy as np
 from zsltool.console import say
 from zsltool.data import encoding
 from zsltool.data.limits import MAX_CLASSES, within
-from zsltool.data.problems import Problems, some
+from zsltool.data.problems import Problems, short_list
 from zsltool.data.record import ClassTable
-from zsltool.data.tables import Table, fold, read_table
+from zsltool.data.tables import Table, name_key, read_table
 from zsltool.errors import ZslError
 
 
@@ -19,7 +19,7 @@ def read_classes(path: Path, problems: Problems, notes: list[str]) -> ClassTable
     table = _read(path, problems)
     columns, attributes = encoding.fit(table, problems, notes)
     names = encoding.attribute_names(columns)
-    groups = len({fold(name.partition("::")[0]) if "::" in name else "" for name in names})
+    groups = len({name_key(name.partition("::")[0]) if "::" in name else "" for name in names})
     empty = ClassTable((), np.zeros(0, bool), names, np.zeros((0, len(names)), np.float32), groups, columns)
     return _extended(empty, table, attributes, problems)
 
@@ -30,16 +30,16 @@ def add_classes(table: ClassTable, path: Path) -> ClassTable:
     with problems.gathered():
         added = _read(path, problems)
         wanted = [column["column"] for column in table.encoding]
-        known = {"class", *map(fold, wanted)}
-        extra = [name for name in added.header if fold(name) not in known]
+        known = {"class", *map(name_key, wanted)}
+        extra = [name for name in added.header if name_key(name) not in known]
         if missing := [name for name in wanted if not added.has(name)]:
             raise ZslError(
                 f"{path}, line {added.header_line}: the run's table has columns that this one lacks: "
-                f"{some(missing, 10)}. Add them, with ? where a value is unknown."
-                + (f" Columns that the run does not know: {some(extra)}." if extra else "")
+                f"{short_list(missing, 10)}. Add them, with ? where a value is unknown."
+                + (f" Columns that the run does not know: {short_list(extra)}." if extra else "")
             )
         if extra:
-            notes.append(f"{path}: passed over columns that the run was not trained on: {some(extra)}.")
+            notes.append(f"{path}: passed over columns that the run was not trained on: {short_list(extra)}.")
         table = _extended(table, added, encoding.apply(added, table.encoding, problems, notes), problems)
     problems.raise_any()
     for note in notes:
@@ -58,7 +58,7 @@ def _read(path: Path, problems: Problems) -> Table:
 def _extended(classes: ClassTable, table: Table, attributes: np.ndarray, problems: Problems) -> ClassTable:
     """`classes` and the rows of `table`, each of which must be a class that can be told from the rest."""
     filled = encoding.fill_unknown(attributes, classes.encoding)
-    named = {fold(name): "in the run" for name in classes.names}
+    named = {name_key(name): "in the run" for name in classes.names}
     described = {
         _direction(vector): f"the run's class {name!r}"
         for name, vector in zip(classes.names, classes.attributes, strict=True)
@@ -70,13 +70,13 @@ def _extended(classes: ClassTable, table: Table, attributes: np.ndarray, problem
         if not name:
             problems.append(f"{where}: the class has no name. Name it or remove the row.")
             continue
-        if row == len(names) - 1 and fold(name).rstrip(":") in ("total", "totals", "grand total", "sum", "average"):
+        if row == len(names) - 1 and name_key(name).rstrip(":") in ("total", "totals", "grand total", "sum", "average"):
             problems.append(f"{where}: {name!r} looks like a summary of the rows above. Remove it, or move it up.")
             continue
-        if fold(name) in named:
-            problems.append(f"{where}: the class {name!r} is already {named[fold(name)]}. Rename or remove it.")
+        if name_key(name) in named:
+            problems.append(f"{where}: the class {name!r} is already {named[name_key(name)]}. Rename or remove it.")
             continue
-        named[fold(name)] = line
+        named[name_key(name)] = line
         kept.append(row)
         if where in misread:
             continue

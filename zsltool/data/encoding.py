@@ -18,8 +18,8 @@ from typing import Any
 import numpy as np
 
 from zsltool.data.limits import MAX_ATTRIBUTES, within
-from zsltool.data.problems import Problems, some
-from zsltool.data.tables import Table, fold
+from zsltool.data.problems import Problems, short_list
+from zsltool.data.tables import Table, name_key
 
 Column = dict[str, Any]
 
@@ -55,9 +55,9 @@ def fit(table: Table, problems: Problems, notes: list[str]) -> tuple[list[Column
     """Choose an encoding for `table`. Also gives its attributes, NaN where unknown."""
     encoding: list[Column] = []
     for name in table.header:
-        if fold(name) == "class":
+        if name_key(name) == "class":
             continue
-        known = [cell for cell in map(fold, table.column(name)) if cell not in _UNKNOWN]
+        known = [cell for cell in map(name_key, table.column(name)) if cell not in _UNKNOWN]
         if 2 * sum(cell in _FLAGS or bool(_MEANT_AS_NUMBER.match(cell)) for cell in known) >= len(known):
             encoding.append({"column": name})
         else:
@@ -91,10 +91,10 @@ def apply(table: Table, encoding: Sequence[Column], problems: Problems, notes: l
         if factor != 1:
             numbers |= {name: numbers[name] * factor for name in names}
             given = "0–100" if factor < 1 else "0–1"
-            notes.append(f"{table.path}: read {some(names, 3)} as {given}, and converted to the run's scale.")
+            notes.append(f"{table.path}: read {short_list(names, 3)} as {given}, and converted to the run's scale.")
         elif largest and not (columns[0]["least"] / 10 if measure else scale / 50) < largest < scale * 10:
             notes.append(
-                f"{table.path}: {some(names, 3)} reaches {largest:g} here and {scale:g} in the run's table. "
+                f"{table.path}: {short_list(names, 3)} reaches {largest:g} here and {scale:g} in the run's table. "
                 "Check that the unit is the same."
             )
     return np.hstack(_blocks(table, encoding, numbers, problems, notes))
@@ -107,7 +107,7 @@ def fill_unknown(attributes: np.ndarray, encoding: Sequence[Column]) -> np.ndarr
 
 def _words(cell: str) -> list[str]:
     """A category's cell may hold several values: "black/white", "woods, scrub"."""
-    return [word for part in re.split("[,;/]", fold(cell)) if (word := part.strip(" ."))]
+    return [word for part in re.split("[,;/]", name_key(cell)) if (word := part.strip(" ."))]
 
 
 def _is_ticked(column: Column) -> bool:
@@ -168,7 +168,7 @@ def _blocks(
         cells = [at for at in zip(table.lines, table.column(name), strict=True) if at[1] or not _is_ticked(column)]
         unknown += [f"{name!r} on line {line}" for line, cell in cells if cell.lower() in _UNKNOWN]
     if unknown:
-        notes.append(f"{table.path.name} has unknown values, filled in from their columns: {some(unknown)}.")
+        notes.append(f"{table.path.name} has unknown values, filled in from their columns: {short_list(unknown)}.")
     return blocks
 
 
@@ -176,7 +176,7 @@ def _one_hot(table: Table, name: str, values: list[str], problems: Problems) -> 
     positions = {value: position for position, value in enumerate(values)}
     block = np.zeros((len(table.rows), len(values)))
     for row, cell in enumerate(table.column(name)):
-        if fold(cell) in _UNKNOWN:
+        if name_key(cell) in _UNKNOWN:
             block[row] = np.nan
         elif set(words := _words(cell)) <= positions.keys():
             block[row, [positions[word] for word in words]] = 1
@@ -184,6 +184,6 @@ def _one_hot(table: Table, name: str, values: list[str], problems: Problems) -> 
             block[row] = np.nan
             problems.append(
                 f"{table.at(row)}: the run has never met {cell!r} in the column {name!r}. "
-                f"Write one of {some(values, 20)}, or ? for unknown."
+                f"Write one of {short_list(values, 20)}, or ? for unknown."
             )
     return block

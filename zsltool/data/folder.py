@@ -12,10 +12,10 @@ import numpy as np
 
 from zsltool.data.classes import read_classes
 from zsltool.data.images import entries, file_digest, files_under, is_image
-from zsltool.data.problems import Problems, some
-from zsltool.data.record import Box, Dataset, ImageRef, Source
+from zsltool.data.problems import Problems, short_list
+from zsltool.data.record import Box, Dataset, DataSource, ImageRef
 from zsltool.data.splits import held_out_fifth, validation_folds
-from zsltool.data.tables import Table, find_table, fold, read_table
+from zsltool.data.tables import Table, find_table, name_key, read_table
 from zsltool.errors import ZslError
 
 _BOX_COLUMNS = ("x", "y", "width", "height")
@@ -31,7 +31,7 @@ class _Sample:
     """The folder or line that gives the class."""
 
 
-def read_folder(source: Source, problems: Problems) -> Dataset:
+def read_folder(source: DataSource, problems: Problems) -> Dataset:
     root, notes = Path(source.dataset), list[str]()
     classes, samples = None, list[_Sample]()
     with problems.gathered():
@@ -49,16 +49,16 @@ def read_folder(source: Source, problems: Problems) -> Dataset:
     if classes is None or table is None:
         raise ZslError(problems.pop())
 
-    label_of = {fold(name): label for label, name in enumerate(classes.names)}
+    label_of = {name_key(name): label for label, name in enumerate(classes.names)}
     mentions = dict.fromkeys(source.unseen, "--unseen") | {s.class_name: s.where for s in samples[::-1]}
     for name, where in sorted(mentions.items()):
-        if fold(name) not in label_of:
-            close = [classes.names[label_of[match]] for match in get_close_matches(fold(name), label_of, 1)]
+        if name_key(name) not in label_of:
+            close = [classes.names[label_of[match]] for match in get_close_matches(name_key(name), label_of, 1)]
             hint = f" (the nearest is {close[0]!r})" if close else ""
             problems.append(f"{where}: {name!r} has no row in {table.name}{hint}. Add one or mend the name.")
-    samples = [sample for sample in samples if fold(sample.class_name) in label_of]
-    labels = np.array([label_of[fold(sample.class_name)] for sample in samples], np.int64)
-    held_out = [label_of.get(fold(name), -1) for name in source.unseen]
+    samples = [sample for sample in samples if name_key(sample.class_name) in label_of]
+    labels = np.array([label_of[name_key(sample.class_name)] for sample in samples], np.int64)
+    held_out = [label_of.get(name_key(name), -1) for name in source.unseen]
     is_test = np.array([sample.is_test for sample in samples], bool) | np.isin(labels, held_out)
     seen = np.isin(np.arange(len(classes.names)), labels[~is_test])
     if seen.sum() < 2 and not problems:
@@ -93,9 +93,9 @@ def _in_class_folders(images: Path, problems: Problems, notes: list[str]) -> lis
         for name, is_test in zip(names, held_out_fifth(names).tolist(), strict=True):
             samples.append(_Sample(ImageRef(Path(entry, name)), entry.name, is_test, entry.path))
     if loose:
-        problems.append(f"{images}: in no class's folder: {some(loose)}. Move each to images/<class>/.")
+        problems.append(f"{images}: in no class's folder: {short_list(loose)}. Move each to images/<class>/.")
     if others:
-        notes.append(f"Passed over files that are not of an image type: {some(others)}.")
+        notes.append(f"Passed over files that are not of an image type: {short_list(others)}.")
     _keep_copies_together(samples)
     return samples
 
@@ -119,23 +119,23 @@ def _listed(table: Table, problems: Problems, notes: list[str]) -> Iterator[_Sam
     wanted = ("path", "class", "split", *(_BOX_COLUMNS if boxed else ()))
     if missing := [name for name in wanted if not table.has(name)]:
         raise ZslError(
-            f"{table.path}, line {table.header_line}: no column named {some(missing)}. "
+            f"{table.path}, line {table.header_line}: no column named {short_list(missing)}. "
             "The header is path,class,split, and x,y,width,height if there are boxes."
         )
 
     @cache
     def on_disk() -> dict[str, Path]:
-        return {fold(name): root / name for name in files_under(root) if is_image(name)}
+        return {name_key(name): root / name for name in files_under(root) if is_image(name)}
 
     earlier: dict[ImageRef, str] = {}
     mentioned = set()
     for row, (name, class_name, split, *box) in enumerate(zip(*map(table.column, wanted), strict=True)):
         where, relative = table.at(row), Path(name.replace("\\", "/"))
         # A table made on Windows or macOS need not spell a name as the file does.
-        path = root / relative if (root / relative).is_file() else on_disk().get(fold(relative.as_posix()))
+        path = root / relative if (root / relative).is_file() else on_disk().get(name_key(relative.as_posix()))
         mentioned.add(path)
         with problems.gathered():
-            if fold(split) not in _IS_TEST:
+            if name_key(split) not in _IS_TEST:
                 raise ZslError(f"{where}: the split is {split!r}. Write train or test.")
             if path is None:
                 problems.append(f"{where}: there is no file {name!r}. Give its path from {root}.")
@@ -143,10 +143,10 @@ def _listed(table: Table, problems: Problems, notes: list[str]) -> Iterator[_Sam
             if image in earlier:
                 raise ZslError(f"{where}: {name} is listed as {split} and {earlier[image]}. Keep one row.")
             earlier[image] = f"also, on line {table.lines[row]}, as {split}"
-            yield _Sample(image, class_name, _IS_TEST[fold(split)], where)
+            yield _Sample(image, class_name, _IS_TEST[name_key(split)], where)
     present = filter(is_image, files_under(root / "images")) if (root / "images").is_dir() else ()
     if unused := [name for name in present if root / "images" / name not in mentioned]:
-        notes.append(f"Passed over images that {table.path.name} does not list: {some(unused)}.")
+        notes.append(f"Passed over images that {table.path.name} does not list: {short_list(unused)}.")
 
 
 def _box(table: Table, where: str, cells: list[str]) -> Box | None:

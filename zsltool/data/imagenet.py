@@ -13,8 +13,8 @@ from zsltool.data.counts import counts, departures
 from zsltool.data.encoding import strengths
 from zsltool.data.images import files_under, is_image
 from zsltool.data.limits import MAX_CLASSES, within
-from zsltool.data.problems import Problems, reading, some
-from zsltool.data.record import ClassTable, Dataset, ImageRef, Source
+from zsltool.data.problems import Problems, reading, short_list
+from zsltool.data.record import ClassTable, Dataset, DataSource, ImageRef
 from zsltool.data.splits import held_out_fifth, validation_folds
 from zsltool.data.words import read_matrix, read_vectors
 from zsltool.errors import ZslError
@@ -49,13 +49,13 @@ class _PackedImages(Sequence[ImageRef]):
         return ImageRef(self.folders[self.folder_of[index]] / os.fsdecode(self.names[index]))
 
 
-def read_imagenet(source: Source, problems: Problems) -> Dataset:
+def read_imagenet(source: DataSource, problems: Problems) -> Dataset:
     root, remedy = Path(source.data_root, "imagenet"), layout(Path(source.data_root))
     seen_ids, unseen_ids = (_ids(root / name, remedy) for name in ("1k.txt", "2-hops.txt"))
     ids = seen_ids + unseen_ids
     within(MAX_CLASSES, len(ids), "classes", root)
     if repeated := [wnid for wnid, count in Counter(ids).items() if count > 1]:
-        raise ZslError(f"{root}: 1k.txt and 2-hops.txt name {some(repeated)} twice. List each id once.")
+        raise ZslError(f"{root}: 1k.txt and 2-hops.txt name {short_list(repeated)} twice. List each id once.")
     seen = np.arange(len(ids)) < len(seen_ids)
     vectors = np.zeros((len(ids), 0))
     with problems.gathered():
@@ -79,9 +79,9 @@ def read_imagenet(source: Source, problems: Problems) -> Dataset:
     notes = departures(counts(classes, labels, train, test), _OFFICIAL)
     official = not notes
     if empty := [wnid for wnid, names in zip(seen_ids, packed, strict=False) if not len(names)]:
-        problems.append(f"{root / 'images'} has no images of the seen classes {some(empty)}. {remedy}")
+        problems.append(f"{root / 'images'} has no images of the seen classes {short_list(empty)}. {remedy}")
     if empty := [wnid for wnid, names in zip(unseen_ids, packed[len(seen_ids) :], strict=False) if not len(names)]:
-        notes.append(f"Unseen classes with no images, which are candidates only: {some(empty)}.")
+        notes.append(f"Unseen classes with no images, which are candidates only: {short_list(empty)}.")
         official = False
     if not has_val:
         notes.append("There is no imagenet/val/, so a seeded fifth of each seen class is its test set.")
@@ -98,7 +98,7 @@ def _ids(path: Path, remedy: str) -> list[str]:
     return ids
 
 
-def _class_vectors(source: Source, root: Path, ids: list[str]) -> np.ndarray:
+def _class_vectors(source: DataSource, root: Path, ids: list[str]) -> np.ndarray:
     default = min(root.glob("class_vectors.*"), default=root / "class_vectors.txt")
     path = Path(source.class_vectors or default)
     if not path.is_file():
@@ -109,5 +109,5 @@ def _class_vectors(source: Source, root: Path, ids: list[str]) -> np.ndarray:
     else:
         found = read_vectors(path, ids)
     if missing := [wnid for wnid in ids if not np.any(found.get(wnid, 0))]:
-        raise ZslError(f"{path} has no vector, or only zeros, for {some(missing)}. Add them or unlist the ids.")
+        raise ZslError(f"{path} has no vector, or only zeros, for {short_list(missing)}. Add them or unlist the ids.")
     return np.stack([found[wnid] for wnid in ids])

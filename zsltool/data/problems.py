@@ -23,7 +23,7 @@ class Problems(list[str]):
             raise ZslError(self[0])
 
 
-def some(items: Sequence[object], most: int = 5) -> str:
+def short_list(items: Sequence[object], most: int = 5) -> str:
     """The first few of `items`, and a count of the rest."""
     shown = ", ".join(map(str, items[:most]))
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"

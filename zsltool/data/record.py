@@ -17,7 +17,7 @@ class ImageRef(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Source:
+class DataSource:
     """Where a data set is: enough to open it again."""
 
     dataset: str
@@ -47,7 +47,7 @@ class ClassTable:
 class Dataset:
     name: str
     """The benchmark's name, or the folder's."""
-    source: Source
+    source: DataSource
     classes: ClassTable
     images: Sequence[ImageRef]
     labels: np.ndarray

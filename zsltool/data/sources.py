@@ -15,7 +15,7 @@ from zsltool.data.folder import read_folder
 from zsltool.data.imagenet import read_imagenet
 from zsltool.data.images import file_digest, open_image
 from zsltool.data.problems import Problems
-from zsltool.data.record import Dataset, ImageRef, Source
+from zsltool.data.record import Dataset, DataSource, ImageRef
 from zsltool.data.splits import MIN_SEEN_FOR_VALIDATION
 from zsltool.data.xlsa17 import PROPOSED_SPLIT, read_xlsa17
 from zsltool.errors import UsageError, ZslError
@@ -37,7 +37,9 @@ class Findings:
     notes: list[str] = field(default_factory=list)
 
 
-def make_source(dataset: str, data_root: Path, unseen: Sequence[str] = (), class_vectors: Path | None = None) -> Source:
+def make_source(
+    dataset: str, data_root: Path, unseen: Sequence[str] = (), class_vectors: Path | None = None
+) -> DataSource:
     """A benchmark's name wins over a folder of that name, which `./NAME` reaches."""
     name = dataset.lower() if dataset.lower() in BENCHMARKS else _absolute(Path(dataset))
     held_out = tuple(filter(None, map(str.strip, unseen)))
@@ -45,14 +47,14 @@ def make_source(dataset: str, data_root: Path, unseen: Sequence[str] = (), class
         raise UsageError(f"--unseen is for your own data: {name} has its official split. Leave it out.")
     if class_vectors and name != "imagenet":
         raise UsageError("--class-vectors is for --dataset imagenet only. Leave it out.")
-    return Source(name, _absolute(data_root), held_out, _absolute(class_vectors) if class_vectors else None)
+    return DataSource(name, _absolute(data_root), held_out, _absolute(class_vectors) if class_vectors else None)
 
 
 def _absolute(path: Path) -> str:
     return str(path.expanduser().resolve())
 
 
-def _read(source: Source, problems: Problems) -> Dataset | None:
+def _read(source: DataSource, problems: Problems) -> Dataset | None:
     with problems.gathered():
         if source.dataset not in BENCHMARKS and not Path(source.dataset).is_dir():
             raise ZslError(
@@ -63,7 +65,7 @@ def _read(source: Source, problems: Problems) -> Dataset | None:
     return None
 
 
-def open_dataset(source: Source) -> Dataset:
+def open_dataset(source: DataSource) -> Dataset:
     """The data set, without decoding any image. Raises one ZslError with every problem."""
     problems = Problems()
     dataset = _read(source, problems)
@@ -72,7 +74,7 @@ def open_dataset(source: Source) -> Dataset:
     return dataset
 
 
-def check_dataset(source: Source) -> Findings:
+def check_dataset(source: DataSource) -> Findings:
     """What the data set holds and all that is wrong with it, every image decoded."""
     problems = Problems()
     if (dataset := _read(source, problems)) is None:

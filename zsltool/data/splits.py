@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from zsltool.data.tables import fold
+from zsltool.data.tables import name_key
 
 MIN_SEEN_FOR_VALIDATION = 5
 
@@ -29,7 +29,7 @@ def validation_folds(names: Sequence[str], seen: np.ndarray) -> tuple[np.ndarray
     classes = np.flatnonzero(seen)
     if len(classes) < MIN_SEEN_FOR_VALIDATION:
         return ()
-    classes = classes[_shuffled([fold(names[index]) for index in classes.tolist()])]
+    classes = classes[_shuffled([name_key(names[index]) for index in classes.tolist()])]
     size = max(2, round(len(classes) / 5))
     count = min(3, len(classes) // size)
     return tuple(np.sort(classes[: count * size].reshape(count, size)))

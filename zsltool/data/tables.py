@@ -24,7 +24,7 @@ _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,'\s])\d{3}(?:\1\d{3}){0,5}((?!\1)[.
 _THOUSANDS_OR_DECIMAL = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
 
 
-def fold(name: str) -> str:
+def name_key(name: str) -> str:
     """The form in which names are compared: letter case, spaces and underscores do not count."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
@@ -44,13 +44,13 @@ class Table:
 
     @cached_property
     def _positions(self) -> dict[str, int]:
-        return {fold(name): position for position, name in enumerate(self.header)}
+        return {name_key(name): position for position, name in enumerate(self.header)}
 
     def has(self, name: str) -> bool:
-        return fold(name) in self._positions
+        return name_key(name) in self._positions
 
     def column(self, name: str) -> list[str]:
-        position = self._positions[fold(name)]
+        position = self._positions[name_key(name)]
         return [row[position] for row in self.rows]
 
     def number(self, cell: str) -> float:
@@ -94,7 +94,7 @@ def read_table(path: Path, problems: Problems) -> Table:
         for delimiter, rows in _sheets(path) if path.suffix.lower() == ".xlsx" else _dialects(path):
             filled = ((line, cells) for line, cells in rows if any(cells))
             for line, cells in islice(filled, _HEADER_SEARCH_ROWS):
-                if "class" in map(fold, cells) and sum(map(bool, cells)) > 1:
+                if "class" in map(name_key, cells) and sum(map(bool, cells)) > 1:
                     return _filled(Table(path, cells, line, [], [], delimiter), filled, problems)
     raise ZslError(
         f"{path}: no header row found. The table needs a row of column names, one of them 'class', "
@@ -138,7 +138,7 @@ def _filled(table: Table, rows: _Rows, problems: Problems) -> Table:
     within(MAX_ATTRIBUTES, len(named) - 1, "columns", where)
     table.header = [table.header[position] for position in named]
     for position, name in enumerate(table.header):
-        if table._positions[fold(name)] != position:
+        if table._positions[name_key(name)] != position:
             raise ZslError(f"{where}: two columns are named {name!r}. Rename or remove one.")
     # Nameless columns on the left are a margin, or the row numbers that pandas and R write.
     first, width = named[0], named[-1] + 1

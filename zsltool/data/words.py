@@ -11,7 +11,7 @@ import numpy as np
 
 from zsltool.console import say
 from zsltool.data.limits import MAX_ATTRIBUTES, MAX_TABLE_BYTES, within
-from zsltool.data.problems import reading, some
+from zsltool.data.problems import reading, short_list
 from zsltool.errors import ZslError
 
 _REMEDY = "Give a .npy matrix, a GloVe or word2vec text file, or a word2vec .bin file."
@@ -31,7 +31,7 @@ def attribute_vectors(path: Path, attribute_names: Sequence[str]) -> np.ndarray:
         for word in name:
             vector += found.get(word.lower(), found.get(word, 0))
     if unknown := [name for name, vector in zip(attribute_names, vectors, strict=True) if not vector.any()]:
-        say(f"{path} has no word of these attributes, so their vectors are zero: {some(unknown, 20)}.")
+        say(f"{path} has no word of these attributes, so their vectors are zero: {short_list(unknown, 20)}.")
     return vectors
 
 

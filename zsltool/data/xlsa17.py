@@ -8,8 +8,8 @@ import numpy as np
 
 from zsltool.data.counts import COUNTS, counts, departures
 from zsltool.data.encoding import strengths
-from zsltool.data.problems import Problems, reading, some
-from zsltool.data.record import ClassTable, Dataset, ImageRef, Source
+from zsltool.data.problems import Problems, reading, short_list
+from zsltool.data.record import ClassTable, Dataset, DataSource, ImageRef
 from zsltool.data.splits import validation_folds
 from zsltool.errors import ZslError
 
@@ -52,7 +52,7 @@ _YAHOO_IMAGES = "ayahoo_test_images"
 _APY_OBJECTS = ("apascal_train.txt", "apascal_test.txt", "ayahoo_test.txt")
 
 
-def read_xlsa17(source: Source, problems: Problems) -> Dataset:
+def read_xlsa17(source: DataSource, problems: Problems) -> Dataset:
     name, root = source.dataset, Path(source.data_root)
     benchmark, folder = PROPOSED_SPLIT[name], root / "xlsa17" / "data" / name.upper()
     remedy = f"Unpack the official archives in {root}, or run: zsltool download --dataset {name}"
@@ -104,7 +104,7 @@ def _matrices(path: Path, *keys: str) -> list[np.ndarray]:
     with path.open("rb") as file:
         found = loadmat(file, variable_names=keys)
     if missing := [key for key in keys if key not in found]:
-        raise ValueError(f"it has no {some(missing)}")
+        raise ValueError(f"it has no {short_list(missing)}")
     return [found[key] for key in keys]
 
 
@@ -133,13 +133,13 @@ def _official_folds(folder: Path, classes: ClassTable, problems: Problems, remed
         with problems.gathered(), reading(path, remedy):
             names = set(_lines(path))
             if strangers := sorted(names - seen.keys()):
-                raise ZslError(f"{path}: not among the seen classes: {some(strangers)}. {remedy}")
+                raise ZslError(f"{path}: not among the seen classes: {short_list(strangers)}. {remedy}")
             if 0 < len(names) < len(seen):
                 folds.append(np.array(sorted(seen[name] for name in names)))
     return tuple(folds)
 
 
-def _images(source: Source, paths: list[str], problems: Problems, remedy: str) -> list[ImageRef]:
+def _images(source: DataSource, paths: list[str], problems: Problems, remedy: str) -> list[ImageRef]:
     """The files that `paths`, which are on the authors' cluster, stand for here."""
     root = Path(source.data_root)
     places = [root / name for name in PROPOSED_SPLIT[source.dataset].image_folders]
@@ -154,9 +154,9 @@ def _images(source: Source, paths: list[str], problems: Problems, remedy: str) -
     if source.dataset == "sun":
         remedy = f"They are the SUN Attribute database's (SUNAttributeDB_Images), not SUN397's. {remedy}"
     if absent := [folder for folder in folders if not folder.is_dir()]:
-        problems.append(f"The images are missing: there is no {some(absent)}. {remedy}")
+        problems.append(f"The images are missing: there is no {short_list(absent)}. {remedy}")
     elif lost := [image.path for image in images if not image.path.exists()]:
-        problems.append(f"{len(lost):,} of {len(images):,} images are missing: {some(lost, 3)}. {remedy}")
+        problems.append(f"{len(lost):,} of {len(images):,} images are missing: {short_list(lost, 3)}. {remedy}")
     return images
 
 

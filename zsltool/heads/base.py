@@ -50,7 +50,7 @@ class WeightedMean(NamedTuple):
     weights: Tensor
 
 
-class View(NamedTuple):
+class AttentionMaps(NamedTuple):
     """Where one part of a head looked in one image: `maps` is (A, height, width)."""
 
     caption: str
@@ -122,6 +122,6 @@ class Head(nn.Module):
         """Candidates for open settings that only `score` reads. They are compared on the trained calibration fits."""
         return [{}]
 
-    def views(self, features: Features, attributes: Tensor) -> list[View]:
+    def views(self, features: Features, attributes: Tensor) -> list[AttentionMaps]:
         """Attention maps for a batch of one image, given the candidate classes."""
         return []

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from zsltool.backbone.features import Features
 from zsltool.config.settings import TrainingSettings
-from zsltool.heads.base import Classes, Examples, Head, Losses, Task, View
+from zsltool.heads.base import AttentionMaps, Classes, Examples, Head, Losses, Task
 from zsltool.heads.layers import AttributeTargets, Centre, cosine, sample
 
 
@@ -81,5 +81,5 @@ class APN(Baseline):
         local = self.settings.lambda_attributes * errors.square().sum(1).mean()
         return super().losses(features, labels, classes) | {"attributes": local}
 
-    def views(self, features: Features, attributes: Tensor) -> list[View]:
-        return [View("Prototypes", self._similarities(features)[0].unflatten(1, self.task.taps[-1].grid))]
+    def views(self, features: Features, attributes: Tensor) -> list[AttentionMaps]:
+        return [AttentionMaps("Prototypes", self._similarities(features)[0].unflatten(1, self.task.taps[-1].grid))]

@@ -14,8 +14,8 @@ from zsltool.bench.timing import matrix_rate
 from zsltool.config.presets import DEFAULT_BACKBONE, DEFAULT_METHOD
 from zsltool.console import say
 from zsltool.errors import UsageError
+from zsltool.runtime.hardware import Hardware, memory_advice
 from zsltool.stages.networks import feature_choices, prepare_network
-from zsltool.training.hardware import Hardware, memory_advice
 
 CASES = ("extract", "train-head", "finetune", "finetune-tail", "eval", "help")
 

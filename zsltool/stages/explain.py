@@ -14,7 +14,7 @@ from zsltool.console import progress
 from zsltool.data.images import find_images, open_image
 from zsltool.data.problems import Problems
 from zsltool.data.record import ImageRef
-from zsltool.data.tables import fold
+from zsltool.data.tables import name_key
 from zsltool.data.transforms import centre_region
 from zsltool.errors import UsageError, ZslError
 from zsltool.report import content
@@ -28,10 +28,10 @@ ATTRIBUTES_SHOWN, MOST_ATTRIBUTES = 5, 36
 
 def find_attributes(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
     """Each wanted name is an attribute's, a group's, or an attribute's within its group."""
-    folded, found = [fold(name) for name in names], []
+    folded, found = [name_key(name) for name in names], []
     for name in wanted:
-        exact = [at for at, known in enumerate(folded) if known == fold(name)]
-        matches = exact or [at for at, known in enumerate(folded) if fold(name) in known.split("::")]
+        exact = [at for at, known in enumerate(folded) if known == name_key(name)]
+        matches = exact or [at for at, known in enumerate(folded) if name_key(name) in known.split("::")]
         if not matches:
             close = difflib.get_close_matches(name, names, 3, 0.4) or names[:3]
             raise UsageError(f"The run has no attribute '{name}'. --attributes takes names such as {', '.join(close)}.")

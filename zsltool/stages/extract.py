@@ -15,13 +15,13 @@ from zsltool.console import progress, readable_size, say
 from zsltool.data.record import Dataset
 from zsltool.data.sources import open_dataset
 from zsltool.errors import ZslError
+from zsltool.runtime.hardware import Hardware, memory_advice, open_hardware
 from zsltool.stages.inputs import choose_source, list_problems, refuse_leaks
 from zsltool.stages.networks import feature_choices, prepare_network, store_network
 from zsltool.store import shards
 from zsltool.store.cache import Cache, Entry, Extraction
 from zsltool.store.files import locked
 from zsltool.training.extraction import write_features
-from zsltool.training.hardware import Hardware, memory_advice, together
 
 
 def extract(
@@ -50,7 +50,7 @@ def extract(
     data = open_dataset(choose_source(dataset, unseen, class_vectors, workspace))
     choices = feature_choices(backbone, weights, image_size, blocks, storage, preset, method, precision)
     current = cache.extractions()[0] if dataset is None and not any(choices.values()) else None
-    with together(device, current.entry.recipe.precision if current else precision) as hardware:
+    with open_hardware(device, current.entry.recipe.precision if current else precision) as hardware:
         if current:
             recipe, choices = current.entry.recipe, current.choices
             network = loading.restore_backbone(recipe, current.entry.backbone_file())
@@ -68,7 +68,7 @@ def extract(
         refuse_leaks(data, keys, problems)
         entry = store_network(network, recipe, cache, hardware)
         with locked(entry.folder) if hardware.is_first else nullcontext():
-            todo = hardware.agree(_missing(entry, keys) if hardware.is_first else keys)
+            todo = hardware.broadcast(_missing(entry, keys) if hardware.is_first else keys)
             problems += _extract(network, entry, data, keys, todo, hardware, batch_size or hardware.inference_batch)
         if problems:
             raise list_problems(
@@ -103,7 +103,7 @@ def _extract(
     space = (
         f"{len(todo)} images to extract need {readable_size(needed)} in {entry.folder}, with {readable_size(free)} free"
     )
-    if hardware.agree(needed > free):
+    if hardware.broadcast(needed > free):
         raise ZslError(f"{space}. Make room, or choose another --cache-dir, fewer --blocks or --storage int8|pooled.")
     say(space)
     # Each process takes whole batches, so that every image meets the same arithmetic as in one process.

@@ -19,6 +19,7 @@ from zsltool.console import say
 from zsltool.data.record import Dataset
 from zsltool.data.sources import open_dataset
 from zsltool.errors import UsageError, ZslError
+from zsltool.runtime.hardware import Hardware, open_hardware
 from zsltool.stages.inputs import (
     choose_source,
     extract_command,
@@ -32,9 +33,8 @@ from zsltool.stages.jobs import Config, Job, Method, Request, training_digest
 from zsltool.stages.networks import feature_choices, prepare_network, store_network
 from zsltool.store.cache import Cache
 from zsltool.store.run import BACKBONE, FINAL, RunFolder, Runs
-from zsltool.store.weights import read_tensors, under
+from zsltool.store.weights import read_tensors, strip_prefix
 from zsltool.training.fits import make_task
-from zsltool.training.hardware import Hardware, together
 from zsltool.training.sources import ImageSource, Source, TailSource
 
 
@@ -111,13 +111,13 @@ def finetune_run(
     _check_shape(parent, method, settings)
     data = open_dataset(run_source(parent, dataset, workspace))
     origin = Origin(data, plan.recipe, parent.verified(BACKBONE), plan.commands, {"run": parent.name}, parent)
-    with together(settings.device, settings.precision) as hardware:
+    with open_hardware(settings.device, settings.precision) as hardware:
         return _finetune(origin, method, settings, request, workspace, hardware)
 
 
 def _check_shape(parent: RunFolder, method: Method, settings: Any) -> None:
     table, taps = parent.classes, parent.plan.recipe.select(settings.blocks)
-    stored = under("head", read_tensors(parent.weights_file(FINAL), parent.remedy)[0])
+    stored = strip_prefix("head", read_tensors(parent.weights_file(FINAL), parent.remedy)[0])
     fits = list(settings.blocks or ()) == parent.record.settings["blocks"]
     if fits:
         task = make_task(taps, table, int(table.seen.sum()), parent.class_arrays.get("word_vectors"))
@@ -137,7 +137,7 @@ def finetune_fresh(dataset: Location, backbone: str | None, request: Request, wo
     extraction = find_extraction(dataset, backbone, workspace)
     data = open_dataset(extraction.source if extraction else choose_source(dataset, (), None, workspace))
     settings = request.settings(method, data.source.dataset)
-    with together(settings.device, settings.precision) as hardware:
+    with open_hardware(settings.device, settings.precision) as hardware:
         if extraction:
             entry, commands = extraction.entry, [extract_command(extraction)]
         else:

@@ -11,7 +11,7 @@ import numpy as np
 from zsltool.config.recipe import Recipe
 from zsltool.config.settings import as_list
 from zsltool.config.workspace import Location, Workspace
-from zsltool.data.record import Dataset, Source
+from zsltool.data.record import Dataset, DataSource
 from zsltool.data.sources import BENCHMARKS, leaks, make_source
 from zsltool.errors import UsageError, ZslError
 from zsltool.store.cache import Cache, Extraction
@@ -30,7 +30,7 @@ def command_line(command: str, options: Mapping[str, Any]) -> str:
     return shlex.join(words)
 
 
-def source_options(source: Source) -> dict[str, Any]:
+def source_options(source: DataSource) -> dict[str, Any]:
     return {
         "dataset": source.dataset,
         "data_root": source.data_root if source.dataset in BENCHMARKS else None,
@@ -46,7 +46,9 @@ def extract_command(extraction: Extraction, **changes: Any) -> str:
     return command_line("extract", source_options(extraction.source) | choices)
 
 
-def choose_source(dataset: Location, unseen: Sequence[str], class_vectors: Location, workspace: Workspace) -> Source:
+def choose_source(
+    dataset: Location, unseen: Sequence[str], class_vectors: Location, workspace: Workspace
+) -> DataSource:
     """The data set named, or else the current one."""
     vectors, unseen = Path(class_vectors) if class_vectors else None, as_list(unseen)
     if dataset is not None:
@@ -60,7 +62,7 @@ def choose_source(dataset: Location, unseen: Sequence[str], class_vectors: Locat
     return make_source(current.dataset, root, unseen or current.unseen, vectors or earlier_vectors)
 
 
-def run_source(run: RunFolder, dataset: Location, workspace: Workspace) -> Source:
+def run_source(run: RunFolder, dataset: Location, workspace: Workspace) -> DataSource:
     """The data set that a run was trained on, which --dataset or --data-root finds after a move."""
     source = run.plan.source
     root = workspace.data_root if workspace.data_root_given else Path(source.data_root)

@@ -21,12 +21,12 @@ from zsltool.data.words import attribute_vectors
 from zsltool.errors import ZslError
 from zsltool.heads.base import Head
 from zsltool.heads.registry import full_method, head_class, method_file
+from zsltool.runtime.hardware import Hardware, memory_advice
 from zsltool.stages.inputs import command_line
 from zsltool.store import files
 from zsltool.store.run import BACKBONE, FINAL, METHOD_FILE, Plan, RunFolder, Runs
 from zsltool.training.calibration import Gamma
 from zsltool.training.fits import Fitter
-from zsltool.training.hardware import Hardware, memory_advice
 from zsltool.training.protocol import carry_out
 from zsltool.training.sources import Source
 
@@ -197,7 +197,7 @@ class Job:
         name, plan = self._plan()
         run = runs.named(name)
         with files.locked(run.folder) if hardware.is_first else nullcontext():
-            if hardware.agree(hardware.is_first and self._claim(run, plan)):
+            if hardware.broadcast(hardware.is_first and self._claim(run, plan)):
                 with memory_advice(_MEMORY_ADVICE):
                     head_type, source = self.method.head_type, self.source()
                     fitter = Fitter(
@@ -214,7 +214,7 @@ class Job:
                     carry_out(fitter, plan, self.keys, self._fallback_gamma())
             if hardware.is_first and self.request.becomes_current:
                 runs.make_current(run)
-        return hardware.agree(run)
+        return hardware.broadcast(run)
 
     def _claim(self, run: RunFolder, plan: Plan) -> bool:
         """Whether there is work to do in the folder, which is then ready for it."""

@@ -13,9 +13,9 @@ from zsltool.config.recipe import Preprocessing, Recipe, Storage
 from zsltool.config.settings import parse_blocks
 from zsltool.config.workspace import Location
 from zsltool.errors import UsageError
+from zsltool.runtime.hardware import Hardware
 from zsltool.store.cache import Cache, Entry
 from zsltool.store.files import locked
-from zsltool.training.hardware import Hardware
 
 IMAGE_SIZES = range(16, 2049)
 
@@ -89,4 +89,4 @@ def store_network(network: Backbone, recipe: Recipe, cache: Cache, hardware: Har
         with locked(entry.folder):
             if not entry.exists:
                 entry.create(recipe, safetensors.torch.save(network.state_dict()))
-    return hardware.agree(entry)
+    return hardware.broadcast(entry)

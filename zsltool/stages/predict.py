@@ -24,13 +24,13 @@ from zsltool.data.record import ClassTable, ImageRef
 from zsltool.data.transforms import centre_pixels
 from zsltool.errors import UsageError, ZslError
 from zsltool.heads.evidence import AttributeReader
+from zsltool.runtime.hardware import Hardware, memory_advice
+from zsltool.runtime.prefetch import loading_threads, prefetch
 from zsltool.stages.inputs import list_problems
 from zsltool.stages.jobs import Method
 from zsltool.store.run import BACKBONE, FINAL, RunFolder, Runs
-from zsltool.store.weights import read_tensors, under
+from zsltool.store.weights import read_tensors, strip_prefix
 from zsltool.training.fits import make_task
-from zsltool.training.hardware import Hardware, memory_advice
-from zsltool.training.prefetch import loading_threads, prefetch
 from zsltool.training.scoring import class_vectors, embed, score
 
 Picture = str | os.PathLike[str] | Image.Image | np.ndarray
@@ -49,7 +49,7 @@ class Classifier:
         task = make_task(self.taps, table, int(table.seen.sum()), run.class_arrays.get("word_vectors"))
         self.weights = read_tensors(run.weights_file(FINAL), run.remedy)[0]
         self.head = method.head_type(settings, task).eval()
-        self.head.load_state_dict(under("head", self.weights))
+        self.head.load_state_dict(strip_prefix("head", self.weights))
         self.head.to(self.hardware.device)
         self._set_classes(table)
 
@@ -61,7 +61,7 @@ class Classifier:
     @cached_property
     def backbone(self) -> Backbone:
         network = restore_backbone(self.recipe, self.run.verified(BACKBONE))
-        network.load_state_dict(under("backbone", self.weights), strict=False)
+        network.load_state_dict(strip_prefix("backbone", self.weights), strict=False)
         return for_inference(network, self.hardware.device, self.hardware.dtype)
 
     def add_classes(self, table: str | os.PathLike[str]) -> Self:
@@ -74,7 +74,7 @@ class Classifier:
 
     @torch.no_grad()
     def features(self, pixels: list[np.ndarray]) -> Features:
-        batch = self.hardware.receive(torch.from_numpy(np.stack(pixels)))
+        batch = self.hardware.to_device(torch.from_numpy(np.stack(pixels)))
         return Features.of(self.backbone(batch, [tap.block for tap in self.taps]), self.taps)
 
     def scores(self, embedding: Tensor) -> np.ndarray:

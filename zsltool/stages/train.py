@@ -5,11 +5,11 @@ from typing import Any
 from zsltool.config.workspace import Location, Workspace
 from zsltool.console import say
 from zsltool.data.sources import open_dataset
+from zsltool.runtime.hardware import open_hardware
 from zsltool.stages.inputs import choose_extraction, complete_rows, extract_command, readable_keys, with_blocks
 from zsltool.stages.jobs import Config, Job, Method, Request
 from zsltool.store.cache import Extraction
 from zsltool.store.run import RunFolder
-from zsltool.training.hardware import together
 from zsltool.training.sources import CachedSource
 
 
@@ -38,7 +38,7 @@ def train_on(extraction: Extraction, request: Request, workspace: Workspace) -> 
     blocks = settings.blocks or method.head_type.blocks_read(extraction.entry.recipe.blocks, settings)
     extraction = with_blocks(extraction, blocks, method.head_type.reads_tokens, workspace)
     recipe, data = extraction.entry.recipe, open_dataset(extraction.source)
-    with together(settings.device, settings.precision) as hardware:
+    with open_hardware(settings.device, settings.precision) as hardware:
         say(f"Training {method.short_name} on {data.name} ({recipe}), in {hardware.precision} on {hardware.device}")
         keys = readable_keys(data, workspace)
         rows = complete_rows(extraction, keys)

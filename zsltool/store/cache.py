@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from zsltool.config.recipe import Recipe, fingerprint
-from zsltool.data.record import Dataset, Source
+from zsltool.data.record import Dataset, DataSource
 from zsltool.errors import ZslError
 from zsltool.store import shards
 from zsltool.store.files import checksum, damaged, locked, read_record, remove_own, write_bytes, write_record
@@ -19,8 +19,8 @@ RECIPE, BACKBONE = "recipe.json", "backbone.safetensors"
 _ENTRY_NAME = re.compile(r".+-[0-9a-f]{16}")
 
 
-def source_of(stored: dict[str, Any]) -> Source:
-    return replace(Source(**stored), unseen=tuple(stored["unseen"]))
+def source_of(stored: dict[str, Any]) -> DataSource:
+    return replace(DataSource(**stored), unseen=tuple(stored["unseen"]))
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Entry:
 class Extraction:
     """A data set whose features were extracted into an entry."""
 
-    source: Source
+    source: DataSource
     entry: Entry
     choices: dict[str, Any]
     """The options of `extract` that chose the recipe."""

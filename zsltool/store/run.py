@@ -14,7 +14,7 @@ from pydantic import Field, ValidationError
 
 from zsltool.config.recipe import Frozen, Recipe
 from zsltool.config.workspace import Location
-from zsltool.data.record import ClassTable, Source
+from zsltool.data.record import ClassTable, DataSource
 from zsltool.errors import UsageError, ZslError
 from zsltool.metrics import Outcomes
 from zsltool.store import files
@@ -58,7 +58,7 @@ class Plan(Frozen):
     preset: str | None
     parent: str | None
     dataset: str
-    source: Source
+    source: DataSource
     official: bool
     recipe: Recipe
     training_digest: str

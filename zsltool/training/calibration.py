@@ -34,7 +34,7 @@ def calibrate(fitter: Fitter, keys: np.ndarray, fallback: Gamma) -> Calibration:
     if not splits:
         return Calibration(given or fallback, None, (), {}, 0)
     if not fitter.parent:
-        fitter.adopt(hardware.agree(fitter.search(list(splits.values())) if hardware.is_first else {}))
+        fitter.adopt(hardware.broadcast(fitter.search(list(splits.values())) if hardware.is_first else {}))
         splits = dict(list(splits.items())[: fitter.settings.folds])
 
     history, outcomes = {}, []
@@ -43,7 +43,7 @@ def calibrate(fitter: Fitter, keys: np.ndarray, fallback: Gamma) -> Calibration:
         if hardware.is_first:
             outcomes.append(fitter.held_out_outcomes(model, split))
     candidates = [_judge(by_fold, list(splits.values()), given) for by_fold in zip(*outcomes, strict=True)]
-    candidates = hardware.agree(candidates)
+    candidates = hardware.broadcast(candidates)
     best = int(np.argmax([validation["harmonic"] for _, validation in candidates]))
     fitter.adopt(model.head.scorings()[best])
 

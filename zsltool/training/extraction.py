@@ -14,10 +14,10 @@ from zsltool.data.images import open_image
 from zsltool.data.record import ImageRef
 from zsltool.data.transforms import centre_pixels
 from zsltool.errors import ZslError
+from zsltool.runtime.hardware import Hardware
+from zsltool.runtime.prefetch import chunks, loading_threads, prefetch
 from zsltool.store import shards
 from zsltool.store.tensors import to_arrays
-from zsltool.training.hardware import Hardware
-from zsltool.training.prefetch import chunks, loading_threads, prefetch
 
 SHARD_BYTES, SHARD_IMAGES = 2**27, 1024
 """A shard's greatest size: what a kill can cost, and what extraction holds in memory."""
@@ -46,7 +46,7 @@ def write_features(
                 pixels[i] = centre_pixels(open_image(images[i]), recipe.preprocessing)
             except ZslError as error:
                 problems.append(str(error))
-        stacked = hardware.receive(torch.from_numpy(np.stack(list(pixels.values())))) if pixels else None
+        stacked = hardware.to_device(torch.from_numpy(np.stack(list(pixels.values())))) if pixels else None
         return list(pixels), stacked
 
     def commit(done: list[int], batches: list[dict[str, torch.Tensor]]) -> None:

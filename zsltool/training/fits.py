@@ -73,7 +73,7 @@ class Fitter:
 
     def _examples(self, split: Split) -> Examples:
         def examples(tokens: bool = False) -> Iterator[tuple[Features, Tensor]]:
-            labels, start = self.hardware.receive(torch.from_numpy(split.train_labels)), 0
+            labels, start = self.hardware.to_device(torch.from_numpy(split.train_labels)), 0
             with progress("Fitting", len(labels)) as advance:
                 for features in self.source.features(split.train, tokens):
                     count = len(features.pooled[0])
@@ -123,7 +123,7 @@ class Fitter:
     def _once(self, name: str, model: Model, work: Callable[[], History]) -> History:
         """Do `work` on the model, unless an interrupted command has done it."""
         path = self.run.draft_file(name)
-        if self.hardware.agree(path.is_file()):
+        if self.hardware.broadcast(path.is_file()):
             tensors, history = read_tensors(path, "Delete it, and this fit starts again.")
             model.load_trained_state(tensors)
             return history

@@ -15,7 +15,7 @@ from zsltool.console import progress, say
 from zsltool.errors import UsageError, ZslError
 from zsltool.heads.base import Classes
 from zsltool.store.run import History
-from zsltool.store.weights import prefixed, read_tensors, under, write_tensors
+from zsltool.store.weights import add_prefix, read_tensors, strip_prefix, write_tensors
 from zsltool.training.schedule import Schedule
 from zsltool.training.splits import Split
 from zsltool.training.step import Model, Stepper
@@ -34,7 +34,7 @@ class Checkpoint:
     def save(self, stepper: Stepper, step: int, history: History, sums: dict[str, float]) -> None:
         tensors = stepper.model.trained_state()
         for number, state in stepper.optimizer.state_dict()["state"].items():
-            tensors |= prefixed(f"optimizer.{number}", {k: v for k, v in state.items() if v is not None})
+            tensors |= add_prefix(f"optimizer.{number}", {k: v for k, v in state.items() if v is not None})
         write_tensors(self.path, tensors, {"fit": self.fit, "step": step, "history": history, "sums": sums})
 
     def restore(self, stepper: Stepper) -> tuple[int, History, dict[str, float]]:
@@ -45,7 +45,7 @@ class Checkpoint:
             return 0, [], {}
         stepper.model.load_trained_state(tensors)
         states: dict[int, dict[str, Tensor]] = {}
-        for name, tensor in under("optimizer", tensors).items():
+        for name, tensor in strip_prefix("optimizer", tensors).items():
             number, key = name.split(".")
             states.setdefault(int(number), {})[key] = tensor
         stepper.optimizer.load_state_dict(stepper.optimizer.state_dict() | {"state": states})
@@ -79,7 +79,7 @@ def train(
     start, history, sums = checkpoint.restore(stepper)
     shares, labelled = tee(batch[hardware.rank :: hardware.processes] for batch in schedule.batches(start))
     requests = ((split.train[share], (settings.seed, step)) for step, share in enumerate(shares, start))
-    batches = zip(model.source.ahead(requests, model.head.reads_tokens), labelled, strict=True)
+    batches = zip(model.source.prefetch(requests, model.head.reads_tokens), labelled, strict=True)
     running = {name: torch.tensor(value, device=hardware.device) * hardware.is_first for name, value in sums.items()}
     saved = looked = time.monotonic()
     next_look, last_look, size = start + 1, start, schedule.batch_size
@@ -88,7 +88,7 @@ def train(
         for step, (batch, share) in enumerate(batches, start + 1):
             if step == start + 1 or not model.training:
                 model.train()
-            labels = hardware.receive(torch.from_numpy(split.train_labels[share]))
+            labels = hardware.to_device(torch.from_numpy(split.train_labels[share]))
             seed = int(np.random.SeedSequence([settings.seed, step, hardware.rank]).generate_state(1)[0])
             for name, loss in stepper(batch, labels, size, schedule.rate(step - 1), seed).items():
                 running[name] = running.get(name, 0) + loss
@@ -96,7 +96,9 @@ def train(
             if step < next_look and within < schedule.per_epoch:
                 continue
 
-            sums = dict(zip(running, hardware.total(torch.stack(list(running.values()))).tolist(), strict=True))
+            sums = dict(
+                zip(running, hardware.sum_over_processes(torch.stack(list(running.values()))).tolist(), strict=True)
+            )
             _require_finite({f"the loss '{name}'": value for name, value in sums.items()}, step)
             means = {name: value / within for name, value in sums.items()}
             status = ", ".join(f"{name} {value:.3g}" for name, value in means.items())
@@ -110,7 +112,7 @@ def train(
                 checkpoint.save(stepper, step, history, sums)
                 saved = time.monotonic()
             pause = min(LOOK_SECONDS, settings.checkpoint_seconds)
-            next_look = hardware.agree(step + int(pause * (step - last_look) / (now - looked)))
+            next_look = hardware.broadcast(step + int(pause * (step - last_look) / (now - looked)))
             last_look, looked = step, now
     _require_finite({"a weight": model.largest_weight()}, schedule.steps)
     return history

@@ -12,7 +12,7 @@ from zsltool.backbone.features import Features
 from zsltool.errors import ZslError
 from zsltool.heads.base import Head
 from zsltool.metrics import Outcomes
-from zsltool.training.hardware import Hardware
+from zsltool.runtime.hardware import Hardware
 
 SCORES_AT_ONCE = 2**21
 

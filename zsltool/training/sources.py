@@ -14,11 +14,11 @@ from zsltool.config.recipe import Tap
 from zsltool.data.images import open_image
 from zsltool.data.record import ImageRef
 from zsltool.data.transforms import augmented_pixels, centre_pixels
+from zsltool.runtime.hardware import Hardware
+from zsltool.runtime.prefetch import chunks, loading_threads, prefetch
 from zsltool.store.shards import Rows, row_bytes
 from zsltool.store.tensors import array_names, to_features, token_map
-from zsltool.training.hardware import Hardware
 from zsltool.training.memo import PooledMemo
-from zsltool.training.prefetch import chunks, loading_threads, prefetch
 
 if TYPE_CHECKING:  # timm takes seconds to import, and train-head does without it.
     from zsltool.backbone.network import Backbone
@@ -59,7 +59,7 @@ class Source(nn.Module):
     def batch_size(self, tokens: bool) -> int:
         return self.hardware.inference_batch
 
-    def ahead(self, batches: Iterable[tuple[np.ndarray, Seed | None]], tokens: bool) -> Iterator[Batch]:
+    def prefetch(self, batches: Iterable[tuple[np.ndarray, Seed | None]], tokens: bool) -> Iterator[Batch]:
         threads = loading_threads(self.hardware.device)
         return prefetch(lambda batch: self.load(batch[0], tokens, batch[1]), batches, threads)
 
@@ -68,10 +68,10 @@ class Source(nn.Module):
         self.eval()
         if not tokens and self.memo.holds(images):
             for part in chunks(images, POOLED_BATCH):
-                yield Features([], [self.hardware.receive(pooled) for pooled in self.memo.read(part)])
+                yield Features([], [self.hardware.to_device(pooled) for pooled in self.memo.read(part)])
             return
         parts = list(chunks(images, self.batch_size(tokens)))
-        for part, batch in zip(parts, self.ahead(((part, None) for part in parts), tokens), strict=True):
+        for part, batch in zip(parts, self.prefetch(((part, None) for part in parts), tokens), strict=True):
             with torch.no_grad(), self.hardware.autocast():
                 features = self(batch)
             if self.backbone:
@@ -94,11 +94,11 @@ class CachedSource(Source):
 
     def keep_on_device(self, images: np.ndarray, tokens: bool) -> None:
         layout = {name: self.rows.layout[name] for name in self.names(tokens)}
-        if len(images) * row_bytes(layout) > self.hardware.room():
+        if len(images) * row_bytes(layout) > self.hardware.feature_budget():
             return
         resident: Batch = {}
         size = self.batch_size(tokens)
-        for number, batch in enumerate(self.ahead(((part, None) for part in chunks(images, size)), tokens)):
+        for number, batch in enumerate(self.prefetch(((part, None) for part in chunks(images, size)), tokens)):
             for name, values in batch.items():
                 if name not in resident:
                     resident[name] = values.new_empty(len(images), *values.shape[1:])
@@ -109,10 +109,10 @@ class CachedSource(Source):
     def load(self, images: np.ndarray, tokens: bool, seed: Seed | None = None) -> Batch:
         names, slots = self.names(tokens), self.slots[images]
         if (slots >= 0).all() and self.resident.keys() >= set(names):
-            index = self.hardware.receive(torch.from_numpy(slots))
+            index = self.hardware.to_device(torch.from_numpy(slots))
             return {name: self.resident[name][index] for name in names}
         arrays = self.rows.read(images, names)
-        return {name: self.hardware.receive(torch.from_numpy(values)) for name, values in arrays.items()}
+        return {name: self.hardware.to_device(torch.from_numpy(values)) for name, values in arrays.items()}
 
     def forward(self, batch: Batch) -> Features:
         return to_features(batch, self.taps, self.hardware.dtype)
@@ -158,7 +158,7 @@ class ImageSource(Source):
                 pixels.append(centre_pixels(image, plan))
             else:
                 pixels.append(augmented_pixels(image, plan, self.augment, np.random.default_rng([*seed, i])))
-        return {"pixels": self.hardware.receive(torch.from_numpy(np.stack(pixels)))}
+        return {"pixels": self.hardware.to_device(torch.from_numpy(np.stack(pixels)))}
 
     def forward(self, batch: Batch) -> Features:
         maps = self.backbone(batch["pixels"], [tap.block for tap in self.taps])

@@ -10,7 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from zsltool.config.settings import TrainingSettings
 from zsltool.heads.base import Classes, Head, Losses, WeightedMean
-from zsltool.store.weights import prefixed, under
+from zsltool.store.weights import add_prefix, strip_prefix
 from zsltool.training.sources import Batch, Source
 
 
@@ -23,12 +23,12 @@ class Model(nn.Module):
 
     def trained_state(self) -> dict[str, Tensor]:
         backbone = self.source.backbone.state_of(self.tuned) if self.source.backbone else {}
-        return prefixed("head", self.head.state_dict()) | prefixed("backbone", backbone)
+        return add_prefix("head", self.head.state_dict()) | add_prefix("backbone", backbone)
 
     def load_trained_state(self, tensors: Mapping[str, Tensor]) -> None:
-        self.head.load_state_dict(under("head", tensors))
+        self.head.load_state_dict(strip_prefix("head", tensors))
         if self.source.backbone:
-            self.source.load_backbone(under("backbone", tensors))
+            self.source.load_backbone(strip_prefix("backbone", tensors))
 
     def largest_weight(self) -> float:
         """NaN if any trained weight is."""
@@ -111,7 +111,7 @@ class Stepper:
                 for name, term in forward(self.forward, part).items():
                     if isinstance(term, WeightedMean):
                         own = _sums(term)
-                        weighted, weights = self.hardware.total(ahead.get(name, own))
+                        weighted, weights = self.hardware.sum_over_processes(ahead.get(name, own))
                         weights = weights.clamp_min(1e-12)
                         # The quotient rule, for this part's terms of the two sums.
                         objective = objective + (own[0] - weighted / weights * own[1]) / weights

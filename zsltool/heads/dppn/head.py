@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from zsltool.backbone.features import Features
-from zsltool.heads.base import Classes, Examples, Head, Losses, Task, View
+from zsltool.heads.base import AttentionMaps, Classes, Examples, Head, Losses, Task
 from zsltool.heads.dppn.pal import PAL
 from zsltool.heads.dppn.pcc import PCC
 from zsltool.heads.dppn.regressed import Regressed
@@ -130,9 +130,9 @@ class DPPN(Head):
             losses["cl"] = self.settings.lambda_cl * F.cross_entropy(torch.cat(logits), labels.repeat(len(logits)))
         return losses
 
-    def views(self, features: Features, attributes: Tensor) -> list[View]:
+    def views(self, features: Features, attributes: Tensor) -> list[AttentionMaps]:
         grid = self.task.taps[-1].grid
         return [
-            View(f"Step {step}", attention[0].float().mean(0).unflatten(1, grid))
+            AttentionMaps(f"Step {step}", attention[0].float().mean(0).unflatten(1, grid))
             for step, attention in enumerate(self.localize(features)[1], 1)
         ]

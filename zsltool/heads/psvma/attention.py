@@ -8,7 +8,7 @@ from torch import Tensor, nn
 Affine = tuple[Tensor, Tensor]
 
 
-def fold(norm: nn.LayerNorm, linear: nn.Linear) -> Affine:
+def merge_norm(norm: nn.LayerNorm, linear: nn.Linear) -> Affine:
     """The weight and bias with which `linear(norm(x))` is one linear map of `standardize(x)`."""
     return linear.weight * norm.weight, linear(norm.bias)
 
@@ -35,10 +35,10 @@ class Attention(nn.Module):
         (B, Q, D) and the affinity (B, Q, K). Each merged matrix goes to the side with fewer rows.
         """
         scale = keys.shape[-1] ** -0.5
-        weight, bias = fold(self.query_norm, self.query)
-        query, key = (weight * scale, bias * scale), fold(self.key_norm, self.key)
+        weight, bias = merge_norm(self.query_norm, self.query)
+        query, key = (weight * scale, bias * scale), merge_norm(self.key_norm, self.key)
         # The softmax's rows sum to one, so value and output merge, biases included.
-        weight, bias = fold(self.value_norm, self.value)
+        weight, bias = merge_norm(self.value_norm, self.value)
         value_output = self.output.weight @ weight, self.output(bias)
 
         pair_keys, project_keys = keys.shape[1] < rows, keys.shape[1] < rows * passes

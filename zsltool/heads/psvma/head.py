@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from zsltool.backbone.features import Features
-from zsltool.heads.base import Candidates, Classes, Examples, Head, HeldOut, Losses, Task, View, WeightedMean
+from zsltool.heads.base import AttentionMaps, Candidates, Classes, Examples, Head, HeldOut, Losses, Task, WeightedMean
 from zsltool.heads.layers import (
     AttributeTargets,
     Centre,
@@ -176,7 +176,7 @@ class PSVMA(Head):
     def scorings(self) -> list[dict[str, Any]]:
         return [{"prototype_share": share} for share in SHARES] if self.settings.prototype_share is None else [{}]
 
-    def views(self, features: Features, attributes: Tensor) -> list[View]:
+    def views(self, features: Features, attributes: Tensor) -> list[AttentionMaps]:
         granularities, predicted = self(features)
         scores = self.scores(predicted, attributes)
         certainty, weight = certainties(scores)[0], fusion_weights(scores, self.settings.amgf)[0]
@@ -187,5 +187,5 @@ class PSVMA(Head):
                 readings = self.readout[g](self.adapt(features.tokens[g], g))[0]
                 maps = support(self.attention(maps), readings, self.fuse(predicted, scores)[0])
             caption = f"Block {tap.block}, {grid[0]}×{grid[1]}: certainty {certainty[g]:.2f}, weight {weight[g]:.2f}"
-            views.append(View(caption, maps.unflatten(1, grid)))
+            views.append(AttentionMaps(caption, maps.unflatten(1, grid)))
         return views

@@ -76,13 +76,13 @@ class Hardware:
     def autocast(self) -> AbstractContextManager[None]:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bfloat16")
 
-    def receive(self, tensor: Tensor) -> Tensor:
+    def to_device(self, tensor: Tensor) -> Tensor:
         """Copy to the device. From pinned memory, the host need not wait for a GPU's queue."""
         if self.device.type == "cuda":
             return tensor.pin_memory().to(self.device, non_blocking=True)
         return tensor.to(self.device)
 
-    def room(self) -> float:
+    def feature_budget(self) -> float:
         """How many bytes of features may stay on the device."""
         return torch.cuda.mem_get_info(self.device)[0] / 2 if self.device.type == "cuda" else 2**27
 
@@ -94,7 +94,7 @@ class Hardware:
         if self.device.type != "cpu":
             torch.accelerator.synchronize(self.device)
 
-    def total(self, tensor: Tensor) -> Tensor:
+    def sum_over_processes(self, tensor: Tensor) -> Tensor:
         """The sum over processes, without gradient."""
         tensor = tensor.detach().clone()
         if self.processes > 1:
@@ -108,7 +108,7 @@ class Hardware:
             dist.all_gather_object(values, value)
         return values
 
-    def agree(self, value: T) -> T:
+    def broadcast(self, value: T) -> T:
         """The first process's value."""
         return self.gather(value)[0]
 
@@ -126,7 +126,7 @@ def memory_advice(advice: str) -> Iterator[None]:
 
 
 @contextmanager
-def together(device: str, precision: str) -> Iterator[Hardware]:
+def open_hardware(device: str, precision: str) -> Iterator[Hardware]:
     """The hardware, joined with the other processes if torchrun started this one."""
     joining = int(os.environ.get("WORLD_SIZE", "1")) > 1 and not dist.is_initialized()
     if joining:

@@ -1,0 +1,1 @@
+"""Devices, the processes under torchrun, and loading ahead of the network."""
