@@ -137,7 +137,12 @@ def _numbers(table: Table, encoding: Sequence[Column], problems: Problems) -> di
 
 def _choose_scales(columns: Sequence[Column], numbers: dict[str, np.ndarray]) -> None:
     graded, ranges = [], []
-    for column in columns:
+    numbered = [column for column in columns if re.fullmatch(r"\D*\d+", column["column"])]
+    if len(numbered) >= 16 and 2 * sum((numbers[c["column"]] < 0).any() for c in numbered) > len(numbered):
+        # An embedding: a divisor for each dimension would change which classes are near each other.
+        for column in numbered:
+            column |= {"kind": "strength", "scale": 1.0}
+    for column in (column for column in columns if "kind" not in column):
         sizes = _finite(numbers[column["column"]])
         top = float(sizes.max(initial=0)) or 1.0
         is_flag = top in (1, 100) and np.isin(sizes, (0, top)).all()
