@@ -95,7 +95,7 @@ def test_junk_is_passed_over_and_other_files_are_mentioned(root):
     (root / "images/__MACOSX").mkdir()
     dataset = opened(root)
     assert len(dataset.images) == 60
-    assert dataset.notes == ("Passed over files that are not of an image type: wren/raw.cr2.",)
+    assert dataset.notes == ("Passed over files that are not of an image type that zsltool reads: wren/raw.cr2.",)
 
 
 def test_every_problem_is_reported_at_once(root):

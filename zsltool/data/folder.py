@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from zsltool.data.classes import read_classes
-from zsltool.data.images import entries, file_digest, files_under, is_image
+from zsltool.data.images import entries, file_digest, images_under, is_image, passed_over
 from zsltool.data.problems import Problems, short_list
 from zsltool.data.record import Box, Dataset, DataSource, ImageRef
 from zsltool.data.splits import held_out_fifth, validation_folds
@@ -82,20 +82,19 @@ def read_folder(source: DataSource, problems: Problems) -> Dataset:
 def _in_class_folders(images: Path, problems: Problems, notes: list[str]) -> list[_Sample]:
     if not images.is_dir():
         raise ZslError(f"{images} is missing. Put each class's pictures in images/<class>/.")
-    samples, loose, others = [], [], []
+    samples, loose, others = [], list[str](), list[str]()
     for entry in entries(images):
         if not entry.is_dir():
-            loose += [entry.name] if is_image(entry.name) else []
+            (loose if is_image(entry.name, images) else others).append(entry.name)
             continue
-        files = list(files_under(Path(entry)))
-        others += [f"{entry.name}/{name}" for name in files if not is_image(name)]
-        names = list(filter(is_image, files))
+        names, unread = images_under(Path(entry))
+        others += [f"{entry.name}/{name}" for name in unread]
         for name, is_test in zip(names, held_out_fifth(names).tolist(), strict=True):
             samples.append(_Sample(ImageRef(Path(entry, name)), entry.name, is_test, entry.path))
     if loose:
         problems.append(f"{images}: in no class's folder: {short_list(loose)}. Move each to images/<class>/.")
     if others:
-        notes.append(f"Passed over files that are not of an image type: {short_list(others)}.")
+        notes.append(passed_over(others))
     _keep_copies_together(samples)
     return samples
 
@@ -125,7 +124,7 @@ def _listed(table: Table, problems: Problems, notes: list[str]) -> Iterator[_Sam
 
     @cache
     def on_disk() -> dict[str, Path]:
-        return {name_key(name): root / name for name in files_under(root) if is_image(name)}
+        return {name_key(name): root / name for name in images_under(root)[0]}
 
     earlier: dict[ImageRef, str] = {}
     mentioned = set()
@@ -144,7 +143,7 @@ def _listed(table: Table, problems: Problems, notes: list[str]) -> Iterator[_Sam
                 raise ZslError(f"{where}: {name} is listed as {split} and {earlier[image]}. Keep one row.")
             earlier[image] = f"also, on line {table.lines[row]}, as {split}"
             yield _Sample(image, class_name, _IS_TEST[name_key(split)], where)
-    present = filter(is_image, files_under(root / "images")) if (root / "images").is_dir() else ()
+    present = images_under(root / "images")[0] if (root / "images").is_dir() else []
     if unused := [name for name in present if root / "images" / name not in mentioned]:
         notes.append(f"Passed over images that {table.path.name} does not list: {short_list(unused)}.")
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from zsltool.data.counts import counts, departures
 from zsltool.data.encoding import strengths
-from zsltool.data.images import files_under, is_image
+from zsltool.data.images import images_under
 from zsltool.data.limits import MAX_CLASSES, within
 from zsltool.data.problems import Problems, reading, short_list
 from zsltool.data.record import ClassTable, Dataset, DataSource, ImageRef
@@ -68,7 +68,7 @@ def read_imagenet(source: DataSource, problems: Problems) -> Dataset:
     folders = [root / "images" / wnid for wnid in ids] + [root / "val" / wnid for wnid in seen_ids if has_val]
     packed, flags = [], []
     for number, folder in enumerate(folders):
-        names = list(filter(is_image, files_under(folder))) if folder.is_dir() else []
+        names = images_under(folder)[0] if folder.is_dir() else []
         packed.append(np.array([os.fsencode(name) for name in names], "S"))
         trains = number < len(seen_ids)
         flags.append(held_out_fifth(names) if trains and not has_val else np.full(len(names), not trains))
