@@ -11,3 +11,8 @@ class UsageError(ZslError):
     """A wrong option or setting."""
 
     exit_status = 2
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, short enough to stand inside a message."""
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}".removesuffix(": ")

@@ -1,63 +1,31 @@
 """Building a backbone: from a hub, from a file, at random, or again from a recipe."""
 
-import difflib
 import hashlib
+import json
 import logging
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import timm
 import torch
-from timm.models import get_pretrained_cfg, split_model_name_tag
 from torch import nn
 
-from zsltool.backbone.network import Backbone, has_token_blocks
+from zsltool.backbone.checkpoints import Mismatch, read_weights, watch_loading
+from zsltool.backbone.names import HUB, RANDOM, full_name, pretraining, published
+from zsltool.backbone.network import Backbone, count_stages, has_token_blocks
 from zsltool.config.recipe import Preprocessing, Recipe
-from zsltool.errors import UsageError, ZslError
+from zsltool.data.problems import short_list
+from zsltool.errors import UsageError, ZslError, first_line
 
-RANDOM = "random"
-_OVERLAP = "which may include the unseen classes"
-_CORPORA = {
-    "in21k": f"ImageNet-21k, {_OVERLAP}",
-    "in22k": f"ImageNet-21k, {_OVERLAP}",
-    "in12k": f"ImageNet-12k, {_OVERLAP}",
-    "lvd": f"LVD, web-scale, {_OVERLAP}",
-    **dict.fromkeys(("laion", "openai", "webli", "dfn", "datacomp", "swag", "ig1b"), f"web-scale data, {_OVERLAP}"),
-}
-
-
-def full_name(name: str) -> str:
-    """The timm name with its pretraining tag."""
-    architecture, tag = split_model_name_tag(name.removeprefix("timm/"))
-    known = timm.list_pretrained(f"{architecture}.*") if timm.is_model(architecture) else None
-    if known is None or (tag and f"{architecture}.{tag}" not in known):
-        names = known or timm.list_pretrained()
-        alike = [other for other in names if all(word in other for word in re.split(r"[\W_]+", name.lower()))]
-        close = alike[:3] or difflib.get_close_matches(name, names, 3)
-        raise UsageError(
-            f"timm has no backbone '{name}'. Give --backbone a name from timm.list_pretrained()"
-            + (f", such as {', '.join(close)}." if close else ".")
-        )
-    config = get_pretrained_cfg(architecture)
-    tag = tag or (config.tag if config else "") or ""
-    return f"{architecture}.{tag}" if tag else architecture
-
-
-def pretraining(name: str, weights: str | None) -> str:
-    """What the weights were trained on, as far as their timm tag tells."""
-    if weights is not None:
-        return "none (random weights)" if weights == RANDOM else f"unknown (weights from {Path(weights).name})"
-    tag = split_model_name_tag(name)[1]
-    found = next((text for mark, text in _CORPORA.items() if mark in tag), None)
-    only_1k = tag.endswith("in1k") and "_ft_" not in tag
-    return f"{found or ('ImageNet-1k' if only_1k else f'see the model card, {_OVERLAP}')} ({tag})"
+__all__ = ["RANDOM", "full_name", "pretraining"]
 
 
 def own_preprocessing(name: str, size: int) -> dict[str, Any]:
     """The preprocessing that the weights came with, at this size."""
-    config = get_pretrained_cfg(name) or timm.models.PretrainedCfg()
+    config = published(name).config
     return {
         "size": size,
         "resize": max(int(size / config.crop_pct), size),
@@ -68,44 +36,128 @@ def own_preprocessing(name: str, size: int) -> dict[str, Any]:
     }
 
 
-def _create(name: str, size: int, **options: Any) -> nn.Module:
+def _is_plain(argument: Any) -> bool:
+    if isinstance(argument, list):
+        return all(map(_is_plain, argument))
+    return bool(re.fullmatch(r"\w*", argument)) if isinstance(argument, str) else not isinstance(argument, dict)
+
+
+def _create(architecture: str, arguments: dict[str, Any], size: int, **loading: Any) -> nn.Module:
+    """Only timm's own code runs, and only `loading` can make it read or fetch: the rest may come from a stranger."""
+    if not timm.is_model(architecture):
+        raise ZslError(f"timm {timm.__version__} has no architecture '{architecture}'. Upgrade timm.")
+    if odd := [key for key, value in arguments.items() if not _is_plain(value) or re.match("pretrained|cache", key)]:
+        raise ZslError(f"The backbone gives {architecture} arguments that are no part of its shape: {short_list(odd)}.")
+    name, tag = timm.models.split_model_name_tag(architecture)
+    build, options = timm.model_entrypoint(name), {"pretrained_cfg": tag or None, **arguments, "num_classes": 0}
     with torch.device("meta"):
-        outline = timm.create_model(name)
+        outline = build(**options)
     if not hasattr(outline, "forward_intermediates") or not (
         has_token_blocks(outline) or hasattr(outline, "feature_info")
     ):
-        raise UsageError(f"timm gives no intermediate features for {name}. Choose another --backbone.")
+        raise UsageError(f"timm gives no intermediate features for {architecture}. Choose another --backbone.")
     if hasattr(getattr(outline, "patch_embed", None), "img_size"):
         options["img_size"] = size
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        return timm.create_model(name, num_classes=0, **options)
+        return build(**options | loading)
+
+
+def _filled(name: str, weights: str | None, size: int) -> tuple[nn.Module, Mismatch]:
+    """The model with its weights, and the names that the two do not share."""
+    source = published(name)
+    create = partial(_create, source.architecture, source.arguments, size)
+    if weights == RANDOM:
+        return create(), Mismatch()
+    loading: dict[str, Any] = {"pretrained": True}
+    if name.startswith(HUB):
+        loading["pretrained_cfg"] = source.config
+    if weights is not None:
+        is_jax = weights.endswith(".npz")
+        with torch.device("meta"):
+            outline = create()
+        found = {"file": weights} if is_jax else {"state_dict": read_weights(weights, outline)}
+        loading["pretrained_cfg_overlay"] = {**found, "custom_load": is_jax, "source": None, "num_classes": 1}
+    with watch_loading() as mismatch:
+        model: Any = create(**loading)
+    model.pretrained_cfg.pop("state_dict", None)
+    return model, mismatch
+
+
+def _wrapped(name: str, model: nn.Module, preprocessing: Preprocessing) -> Backbone:
+    """The model as a backbone whose last block is what timm itself calls its features."""
+    try:
+        backbone = Backbone(model, preprocessing)
+        if not backbone.ends_as_timm_does():
+            backbone = Backbone(model, preprocessing, final_block=True)
+            backbone.taps([backbone.depth])
+    except Exception as error:  # Each family fails in its own way.
+        own_size = published(name).config.input_size[-1]
+        advice = "" if own_size == preprocessing.size else f"Try --image-size {own_size}, which it was made for. "
+        raise UsageError(
+            f"{name} gives no features at {preprocessing.size} px ({first_line(error)}). "
+            f"{advice}Another --backbone may serve."
+        ) from error
+    return backbone
 
 
 def load_backbone(name: str, weights: str | None, preprocessing: Preprocessing) -> Backbone:
     """`weights` is a file, "random", or None for the published ones."""
-    options: dict[str, Any] = {"pretrained": weights != RANDOM}
-    if weights not in (None, RANDOM):
-        if not Path(weights).is_file():
-            raise ZslError(f"--weights {weights}: no such file. Give a checkpoint of {name}, or 'random'.")
-        options["pretrained_cfg_overlay"] = {"file": weights, "custom_load": weights.endswith(".npz")}
+    if weights not in (None, RANDOM) and not Path(weights).is_file():
+        raise ZslError(f"--weights {weights}: no such file. Give a checkpoint of {name}, or 'random'.")
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    logging.getLogger("timm").setLevel(logging.ERROR)
     try:
-        return Backbone(_create(name, preprocessing.size, **options), preprocessing)
+        model, mismatch = _filled(name, weights, preprocessing.size)
     except ZslError:
         raise
     except Exception as error:  # timm passes on whatever its hub client or the file's reader raises.
-        cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
         if weights is not None:
-            raise ZslError(f"--weights {weights} does not fit {name} ({cause}). Check --backbone.") from error
+            raise _misfit(name, weights, first_line(error).removeprefix("ValueError: ")) from error
         raise ZslError(
-            f"Could not download the weights of {name} from huggingface.co ({cause}). Connect to the network, "
-            f"or fetch model.safetensors elsewhere and run `zsltool extract --backbone {name} --weights FILE`."
+            f"Could not download the weights of {name} from huggingface.co ({first_line(error)}). Connect to the "
+            f"network, or fetch model.safetensors elsewhere and run `zsltool extract --backbone {name} --weights FILE`."
         ) from error
+    backbone = _wrapped(name, model, preprocessing)
+    if mismatch.missing and (unfilled := _needed(mismatch.missing, backbone)):
+        raise _misfit(name, weights, f"it has nothing for {short_list(unfilled, 3)}")
+    if weights is not None and (surplus := mismatch.surplus(model)):
+        raise _misfit(name, weights, f"the network has no place for its {short_list(surplus, 3)}")
+    return backbone
+
+
+def _needed(keys: list[str], backbone: Backbone) -> list[str]:
+    """Those of the model's weights and BatchNorm statistics that shape its features."""
+    owners = {name.rpartition(".")[0] for name in backbone.block_of}
+    return [
+        key for key in keys if key in backbone.block_of or (".running_" in key and key.rpartition(".")[0] in owners)
+    ]
+
+
+def _misfit(name: str, weights: str | None, cause: str) -> ZslError:
+    subject = "The published checkpoint" if weights is None else f"--weights {weights}"
+    return ZslError(f"{subject} does not fit {name} ({cause}). Check --backbone.")
+
+
+def saved(backbone: Backbone, name: str) -> bytes:
+    """The content of backbone.safetensors: the weights, and what builds the network again without a hub."""
+    source = published(name)
+    blueprint = {"architecture": source.architecture, "arguments": source.arguments}
+    weights = {key: tensor.contiguous() for key, tensor in backbone.state_dict().items()}
+    return safetensors.torch.save(weights, {"zsltool": json.dumps(blueprint)})
 
 
 def restore_backbone(recipe: Recipe, weights: Path) -> Backbone:
-    backbone = Backbone(_create(recipe.backbone, recipe.preprocessing.size), recipe.preprocessing)
+    with safetensors.safe_open(weights, "pt") as file:
+        blueprint = json.loads((file.metadata() or {}).get("zsltool", "{}"))
+    architecture, arguments = blueprint.get("architecture", recipe.backbone), blueprint.get("arguments", {})
+    model = _create(architecture, arguments, recipe.preprocessing.size)
+    backbone = Backbone(
+        model,
+        recipe.preprocessing,
+        final_block=recipe.depth > count_stages(model),
+        keep_registers=any(tap.prefix for tap in recipe.taps),
+    )
     backbone.load_state_dict(safetensors.torch.load_file(weights))
     return backbone
 
