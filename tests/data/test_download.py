@@ -53,6 +53,8 @@ class Handler(BaseHTTPRequestHandler):
             return
         self.send_response(206 if start else 200)
         self.send_header("Content-Length", str(len(body) - start))
+        if server.encoding:
+            self.send_header("Content-Encoding", server.encoding)
         self.end_headers()
         self.wfile.write(body[start : server.cuts.pop(0) if server.cuts else None])
 
@@ -67,6 +69,7 @@ def server(monkeypatch):
     monkeypatch.setattr("zsltool.data.download.ARCHIVES", table := {})
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files, server.starts, server.cuts, server.resumes = {}, [], [], True
+        server.encoding = None
         server.table, server.url = table, f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
@@ -121,6 +124,18 @@ def test_an_interrupted_transfer_goes_on(server, tmp_path, resumes):
     download("birds", tmp_path)
     assert files_in(tmp_path) == FILES
     assert (server.starts[-1] > 200_000) == resumes
+
+
+def test_an_archive_labelled_as_encoded_is_kept_as_it_was_sent(server, tmp_path):
+    offer(server, content := tarred(FILES), hashlib.md5(content).hexdigest())
+    server.cuts, server.encoding = [200_000], "gzip"
+    download("birds", tmp_path)
+    assert files_in(tmp_path) == FILES
+
+
+def test_voc_comes_from_its_present_host_and_is_verified():
+    voc = OFFICIAL["apy"][-1]
+    assert voc.url.startswith("https://thor.robots.ox.ac.uk/") and voc.md5
 
 
 def test_a_later_command_resumes(server, tmp_path):

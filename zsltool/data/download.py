@@ -7,6 +7,7 @@ from http import HTTPStatus
 from pathlib import Path
 
 import requests
+import urllib3
 from filelock import FileLock
 
 from zsltool.console import progress, readable_size, say
@@ -52,7 +53,9 @@ ARCHIVES = {
         Archive(f"{_APY}/attribute_data.tar.gz", "attribute_data"),
         Archive(f"{_APY}/ayahoo_test_images.tar.gz", "ayahoo_test_images"),
         Archive(
-            "http://host.robots.ox.ac.uk/pascal/VOC/voc2008/VOCtrainval_14-Jul-2008.tar", "VOCdevkit/VOC2008/JPEGImages"
+            "https://thor.robots.ox.ac.uk/pascal/VOC/voc2008/VOCtrainval_14-Jul-2008.tar",
+            "VOCdevkit/VOC2008/JPEGImages",
+            md5="2629fa636546599198acfcfbfcf1904a",
         ),
     ),
     "glove": (Archive("https://nlp.stanford.edu/data/glove.6B.zip", "glove/glove.6B.300d.txt", into="glove"),),
@@ -125,7 +128,7 @@ def _fetch(url: str, part: Path) -> Path:
         try:
             _resume(url, part)
             return part
-        except requests.RequestException as error:
+        except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
             size = part.stat().st_size
             failures, furthest = (0, size) if size > furthest else (failures + 1, furthest)
             if failures == _ATTEMPTS:
@@ -151,7 +154,8 @@ def _resume(url: str, part: Path) -> None:
             part.open("ab" if start else "wb") as file,
             progress("Downloading", (start + left) // _MEGABYTE, "MB", start // _MEGABYTE) as advance,
         ):
-            for chunk in response.iter_content(1 << 16):
+            # Some servers call a .tgz file's own compression an encoding. Ranges and checksums count the bytes sent.
+            for chunk in response.raw.stream(1 << 16, decode_content=False):
                 before = file.tell() // _MEGABYTE
                 file.write(chunk)
                 advance(file.tell() // _MEGABYTE - before)
