@@ -2,12 +2,11 @@
 
 import pytest
 import safetensors.torch
-import torch
 
-from tests.backbone.building import backbone
-from zsltool.backbone import loading
+from tests.backbone.building import backbone, noise, recipe_of
 from zsltool.backbone.features import Features
-from zsltool.config.recipe import Recipe, Tap
+from zsltool.backbone.stored import restore_backbone
+from zsltool.config.recipe import Tap
 from zsltool.errors import UsageError
 
 # The number of class tokens and registers that each keeps, and the number that timm has.
@@ -28,26 +27,19 @@ FAMILIES = {
 }
 
 
-def noise(size=64):
-    return torch.randint(256, (2, size, size, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(1))
-
-
 def normalised(network, pixels):
     return (pixels.permute(0, 3, 1, 2) - network.mean) / network.std
 
 
 def stored(network, name, folder, **changes):
-    """The network after a round trip through a file, as a run holds it."""
-    fields = {"depth": network.depth, "taps": network.taps(network.default_blocks), **changes}
-    fields |= {"weights": "", "pretraining": "", "precision": "float32", "storage": "float16"}
+    """The network after a round trip through a file of weights alone, as format 1 holds it."""
     safetensors.torch.save_file(network.state_dict(), folder / "backbone.safetensors")
-    recipe = Recipe(backbone=name, preprocessing=network.preprocessing, **fields)
-    return loading.restore_backbone(recipe, folder / "backbone.safetensors")
+    return restore_backbone(recipe_of(network, name, **changes), folder / "backbone.safetensors")
 
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_a_family_gives_timms_features_and_trains_its_last_block(name):
-    size = {"eva02_tiny_patch14_224": 56, "mvitv2_tiny": 64}.get(name, 64)
+    size = 56 if "patch14" in name else 64
     network, pixels, (kept, prefix) = backbone(name, size=size), noise(size), FAMILIES[name]
     (tap,) = network.taps([network.depth])
     theirs = network.model.forward_features(normalised(network, pixels))

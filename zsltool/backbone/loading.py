@@ -1,26 +1,24 @@
-"""Building a backbone: from a hub, from a file, at random, or again from a recipe."""
+"""Building a backbone with timm: from a hub, from a file, or at random."""
 
-import hashlib
-import json
 import logging
 import re
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import timm
 import torch
 from torch import nn
 
 from zsltool.backbone.checkpoints import Mismatch, read_weights, watch_loading
 from zsltool.backbone.names import HUB, RANDOM, full_name, pretraining, published
-from zsltool.backbone.network import Backbone, count_stages, has_token_blocks
-from zsltool.config.recipe import Preprocessing, Recipe
+from zsltool.backbone.network import Backbone, has_token_blocks
+from zsltool.backbone.stored import digest, restore_backbone
+from zsltool.config.recipe import Preprocessing
 from zsltool.data.problems import short_list
 from zsltool.errors import UsageError, ZslError, first_line
 
-__all__ = ["RANDOM", "full_name", "pretraining"]
+__all__ = ["RANDOM", "digest", "full_name", "pretraining", "restore_backbone"]
 
 
 def own_preprocessing(name: str, size: int) -> dict[str, Any]:
@@ -42,7 +40,7 @@ def _is_plain(argument: Any) -> bool:
     return bool(re.fullmatch(r"\w*", argument)) if isinstance(argument, str) else not isinstance(argument, dict)
 
 
-def _create(architecture: str, arguments: dict[str, Any], size: int, **loading: Any) -> nn.Module:
+def create_model(architecture: str, arguments: dict[str, Any], size: int, **loading: Any) -> nn.Module:
     """Only timm's own code runs, and only `loading` can make it read or fetch: the rest may come from a stranger."""
     if not timm.is_model(architecture):
         raise ZslError(f"timm {timm.__version__} has no architecture '{architecture}'. Upgrade timm.")
@@ -66,7 +64,7 @@ def _create(architecture: str, arguments: dict[str, Any], size: int, **loading: 
 def _filled(name: str, weights: str | None, size: int) -> tuple[nn.Module, Mismatch]:
     """The model with its weights, and the names that the two do not share."""
     source = published(name)
-    create = partial(_create, source.architecture, source.arguments, size)
+    create = partial(create_model, source.architecture, source.arguments, size)
     if weights == RANDOM:
         return create(), Mismatch()
     loading: dict[str, Any] = {"pretrained": True}
@@ -119,6 +117,7 @@ def load_backbone(name: str, weights: str | None, preprocessing: Preprocessing) 
             f"network, or fetch model.safetensors elsewhere and run `zsltool extract --backbone {name} --weights FILE`."
         ) from error
     backbone = _wrapped(name, model, preprocessing)
+    backbone.blueprint = {"architecture": published(name).architecture, "arguments": published(name).arguments}
     if mismatch.missing and (unfilled := _needed(mismatch.missing, backbone)):
         raise _misfit(name, weights, f"it has nothing for {short_list(unfilled, 3)}")
     if weights is not None and (surplus := mismatch.surplus(model)):
@@ -137,34 +136,3 @@ def _needed(keys: list[str], backbone: Backbone) -> list[str]:
 def _misfit(name: str, weights: str | None, cause: str) -> ZslError:
     subject = "The published checkpoint" if weights is None else f"--weights {weights}"
     return ZslError(f"{subject} does not fit {name} ({cause}). Check --backbone.")
-
-
-def saved(backbone: Backbone, name: str) -> bytes:
-    """The content of backbone.safetensors: the weights, and what builds the network again without a hub."""
-    source = published(name)
-    blueprint = {"architecture": source.architecture, "arguments": source.arguments}
-    weights = {key: tensor.contiguous() for key, tensor in backbone.state_dict().items()}
-    return safetensors.torch.save(weights, {"zsltool": json.dumps(blueprint)})
-
-
-def restore_backbone(recipe: Recipe, weights: Path) -> Backbone:
-    with safetensors.safe_open(weights, "pt") as file:
-        blueprint = json.loads((file.metadata() or {}).get("zsltool", "{}"))
-    architecture, arguments = blueprint.get("architecture", recipe.backbone), blueprint.get("arguments", {})
-    model = _create(architecture, arguments, recipe.preprocessing.size)
-    backbone = Backbone(
-        model,
-        recipe.preprocessing,
-        final_block=recipe.depth > count_stages(model),
-        keep_registers=any(tap.prefix for tap in recipe.taps),
-    )
-    backbone.load_state_dict(safetensors.torch.load_file(weights))
-    return backbone
-
-
-def digest(backbone: Backbone) -> str:
-    state = hashlib.sha256()
-    for name, tensor in sorted(backbone.state_dict().items()):
-        state.update(name.encode())
-        state.update(tensor.contiguous().numpy().data)
-    return state.hexdigest()

@@ -41,6 +41,8 @@ class Backbone(nn.Module):
         super().__init__()
         self.model: Any = model
         self.preprocessing = preprocessing
+        self.blueprint: dict[str, Any] = {}
+        """What builds the model again. It is stored with the weights."""
         self.is_vit = has_token_blocks(model)
         self.stages = count_stages(model)
         self.depth = self.stages + 1 if final_block else self.stages

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -14,7 +15,9 @@ import torch.distributed as dist
 from torch import Tensor
 
 from zsltool.config.recipe import Precision
-from zsltool.errors import UsageError, ZslError
+from zsltool.console import say
+from zsltool.errors import UsageError, ZslError, first_line
+from zsltool.runtime import onednn
 
 T = TypeVar("T")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -28,6 +31,31 @@ def keep_freed_memory() -> None:
 
 
 def choose_device(name: str) -> torch.device:
+    """The named device, once it has been seen to compute. For `auto`, the CPU stands in for a GPU that cannot."""
+    device = _named_device(name)
+    if device.type == "cpu" or not (fault := _fault_of(device)):
+        return device
+    problem = f"PyTorch {torch.__version__} cannot use the GPU {device} ({fault})."
+    advice = "Update the driver, or install a build of PyTorch that suits this GPU: https://pytorch.org/get-started/."
+    # Processes on different kinds of device would wait for each other for ever.
+    if name != "auto" or int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        raise ZslError(f"{problem} Give --device cpu, or mend it. {advice}")
+    say(f"{problem} Using the CPU. {advice}")
+    return torch.device("cpu")
+
+
+def _fault_of(device: torch.device) -> str:
+    """Why the device cannot compute. torch counts GPUs that its driver is too old for, or that it has no code for."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            square = torch.ones(2, 2, device=device)
+            (square @ square).sum().item()
+    except Exception as error:  # What fails while CUDA starts comes as one of several unrelated types.
+        return first_line(error)
+    return ""
+
+
+def _named_device(name: str) -> torch.device:
     present = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
     kind, _, number = name.partition(":")
     if kind == "auto":
@@ -43,7 +71,7 @@ def has_bfloat16(device: torch.device) -> bool:
     """Whether the device has instructions for it. Emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() and onednn.is_usable(device, torch.bfloat16)
 
 
 @dataclass(frozen=True)
