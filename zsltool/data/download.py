@@ -8,12 +8,12 @@ from pathlib import Path
 
 import requests
 import urllib3
-from filelock import FileLock
 
 from zsltool.console import progress, readable_size, say
 from zsltool.data.archives import move_into, unpack
 from zsltool.data.imagenet import layout
 from zsltool.errors import UsageError, ZslError
+from zsltool.runtime.locks import exclusive
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def _install(archive: Archive, data_root: Path) -> None:
     given = data_root / "downloads" / archive.name
     part, staging = Path(f"{given}.part"), Path(f"{given}.unpacking")
     given.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{given}.lock"):
+    with exclusive(Path(f"{given}.lock")):
         if (data_root / archive.provides).exists():
             return
         file = given if given.exists() else _fetch(archive.url, part)
