@@ -59,7 +59,9 @@ def test_classes_are_added_to_a_benchmark_on_either_scale(tmp_path, name, scale)
     classes = open_dataset(generated(tmp_path, name)).classes
     values = np.linspace(0, 0.9, ATTRIBUTES[name])
     rows = [["class", *classes.attribute_names], ["new", *values * scale]]
-    np.testing.assert_allclose(add_classes(classes, write_csv(tmp_path / "new.csv", rows)).attributes[-1], values)
+    added = add_classes(classes, write_csv(tmp_path / "new.csv", rows)).attributes[-1]
+    # Heads see only a row's direction.
+    np.testing.assert_allclose(added / added.max(), values / values.max(), rtol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -106,7 +106,7 @@ def test_every_problem_is_reported_at_once(root):
     with (root / "classes.csv").open("a") as table:
         table.write("emu,1,tall\n")
     problems = checked(root, "moa").problems
-    causes = ["line 9: 'tall'", "loose.png", "--unseen: 'moa'", "nearest is 'robin'", "1.png", "gone.png"]
+    causes = ["loose.png", "line 9: 'tall'", "nearest is 'robin'", "--unseen: 'moa'", "1.png", "gone.png"]
     assert [cause in problem for cause, problem in zip(causes, problems, strict=True)] == [True] * 6
     with pytest.raises(ZslError, match="4 problems"):
         opened(root, "moa")
@@ -155,6 +155,7 @@ def test_a_listing_gives_images_boxes_and_split(root, text):
         ("images/wren/0.png,wren,test,,,,", "listed as test and also, on line 2, as train"),
         ("images/wren/77.png,wren,test,,,,", "there is no file"),
         ("images/wren/5.png,emu,test,,,,", "'emu' has no row"),
+        ("images/wren/5.png,,train,,,,", "has no class"),
         ("images/wren/5.png,wren,val,,,,", "Write train or test"),
         ("images/wren/5.png,wren,test,1,1,,", "the box"),
         ("images/wren/5.png,wren,test,0.1,0.1,0.5,0.5", "pixels"),
@@ -182,3 +183,25 @@ def test_the_demo_data_is_sound_and_repeatable(tmp_path):
         assert image.path.read_bytes() == again.path.read_bytes()
         pixels = np.array(Image.open(image.path).convert("HSV"))[..., 1]
         assert pixels[8:24, 8:24].mean() > 2 * pixels[[0, -1]].mean()
+
+
+def test_a_folder_with_no_row_is_a_class_with_no_description(root):
+    (root / "images/owl").rename(root / "images/nightjar")
+    dataset = opened(root)
+    assert dataset.classes.names[-1] == "nightjar" and dataset.classes.seen[-1]
+    assert not dataset.classes.attributes[-1].any() and (dataset.labels == len(CLASSES)).sum() == 10
+    assert "does not describe 'nightjar'" in dataset.notes[0]
+    with pytest.raises(ZslError, match="nothing describes 'nightjar'"):
+        opened(root, "nightjar")
+
+
+def test_numbered_folders_find_their_rows(root):
+    (root / "images/Blue Jay").rename(root / "images/073.Blue-jay")
+    dataset = opened(root)
+    assert dataset.classes.names == tuple(CLASSES) and (dataset.labels == 1).sum() == 10
+
+
+def test_many_misnamed_classes_are_a_few_problems(root):
+    rows = "".join(f"images/wren/0.png,bird {number},train,0,0,{2 + number},2\n" for number in range(500))
+    with pytest.raises(ZslError, match=r"(?s)^11 problems.*490 more classes have no row.*--class-column"):
+        opened(listed(root, LISTING + rows))

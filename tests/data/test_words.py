@@ -52,9 +52,10 @@ def test_a_matrix_is_in_attribute_order(tmp_path):
         ("a.txt", TEXT.replace(b"0.5", b"nan"), "NaN"),
         ("a.bin", binary(b"")[:-4], "cut short"),
         ("a.bin", TEXT, "word2vec's count"),
+        ("a.pkl", b"\x80\x04", r"numpy.save\(.*a\.npy"),
         ("a.npy", TEXT, "cannot be read"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_bad_file_is_named(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)

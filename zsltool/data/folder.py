@@ -4,21 +4,26 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-from zsltool.data.classes import read_classes
+from zsltool.data.cells import number_of, word_of
+from zsltool.data.classes import read_classes, with_classes
 from zsltool.data.images import entries, file_digest, images_under, is_image, passed_over
-from zsltool.data.problems import Problems, short_list
-from zsltool.data.record import Box, Dataset, DataSource, ImageRef
+from zsltool.data.matching import is_misspelling, match_names, nearest_name
+from zsltool.data.problems import Problems, quoted_list, short_list
+from zsltool.data.record import Box, ClassTable, Dataset, DataSource, ImageRef
 from zsltool.data.splits import held_out_fifth, validation_folds
 from zsltool.data.tables import Table, find_table, name_key, read_table
 from zsltool.errors import ZslError
 
 _BOX_COLUMNS = ("x", "y", "width", "height")
+_BAD_BOX = "the box is {}. Give x, y, width and height as plain numbers of pixels, or leave all four empty."
+_MOST_UNLISTED = 1000
+"""More classes than this without a row, or more than have one, mean that the table is the wrong one."""
+_NAMED_SINGLY = 10
 _IS_TEST = {"train": False, "training": False, "test": True, "testing": True}
 
 
@@ -35,32 +40,33 @@ def read_folder(source: DataSource, problems: Problems) -> Dataset:
     root, notes = Path(source.dataset), list[str]()
     classes, samples = None, list[_Sample]()
     with problems.gathered():
-        if not (table := find_table(root, "classes")):
+        if listing := find_table(root, "images"):
+            samples = list(_listed(read_table(listing, problems, notes), problems, notes))
+        else:
+            samples = _in_class_folders(root / "images", problems, notes)
+    photographed = {sample.class_name: sample.where for sample in reversed(samples)}
+    with problems.gathered():
+        if not (table := find_table(root, "classes") or find_table(root, "classes", [".txt"])):
             raise ZslError(
                 f"{root} has no classes.csv or classes.xlsx. Add one with the header "
                 "class,<attribute>,<attribute>,… and one row for each class."
             )
-        classes = read_classes(table, problems, notes)
-    with problems.gathered():
-        if listing := find_table(root, "images"):
-            samples = list(_listed(read_table(listing, problems), problems, notes))
-        else:
-            samples = _in_class_folders(root / "images", problems, notes)
+        classes = read_classes(table, problems, notes, photographed)
     if classes is None or table is None:
         raise ZslError(problems.pop())
 
-    label_of = {name_key(name): label for label, name in enumerate(classes.names)}
-    mentions = dict.fromkeys(source.unseen, "--unseen") | {s.class_name: s.where for s in samples[::-1]}
-    for name, where in sorted(mentions.items()):
-        if name_key(name) not in label_of:
-            close = [classes.names[label_of[match]] for match in get_close_matches(name_key(name), label_of, 1)]
-            hint = f" (the nearest is {close[0]!r})" if close else ""
-            problems.append(f"{where}: {name!r} has no row in {table.name}{hint}. Add one or mend the name.")
-    samples = [sample for sample in samples if name_key(sample.class_name) in label_of]
-    labels = np.array([label_of[name_key(sample.class_name)] for sample in samples], np.int64)
-    held_out = [label_of.get(name_key(name), -1) for name in source.unseen]
+    trained_on = {sample.class_name for sample in samples if not sample.is_test}
+    classes = _with_unlisted(classes, table, photographed, trained_on, problems)
+    label_of = match_names(photographed, classes.names) | match_names(source.unseen, classes.names)
+    _report_unlisted(
+        dict.fromkeys((n for n in source.unseen if n not in label_of), "--unseen"), classes, table, problems
+    )
+    samples = [sample for sample in samples if sample.class_name in label_of]
+    labels = np.array([label_of[sample.class_name] for sample in samples], np.int64)
+    held_out = [label_of.get(name, -1) for name in source.unseen]
     is_test = np.array([sample.is_test for sample in samples], bool) | np.isin(labels, held_out)
     seen = np.isin(np.arange(len(classes.names)), labels[~is_test])
+    _check_descriptions(classes, seen, table, problems, notes)
     if seen.sum() < 2 and not problems:
         problems.append(
             f"{root}: training needs images of at least two classes, and there are {seen.sum()}. "
@@ -77,6 +83,53 @@ def read_folder(source: DataSource, problems: Problems) -> Dataset:
         validation_folds=validation_folds(classes.names, seen),
         notes=tuple(notes),
     )
+
+
+def _with_unlisted(
+    classes: ClassTable, table: Path, photographed: dict[str, str], trained_on: set[str], problems: Problems
+) -> ClassTable:
+    """`classes` and those that have training images but no row, unless that looks like a mistake."""
+    matched = match_names(photographed, classes.names)
+    unlisted = {name: photographed[name] for name in sorted(photographed) if name not in matched}
+    added = {}
+    if len(unlisted) <= min(len(matched), _MOST_UNLISTED):
+        taken = set(matched.values())
+        free = [name_key(name) for row, name in enumerate(classes.names) if row not in taken]
+        added = {name_key(name): name for name in unlisted if name in trained_on and not is_misspelling(name, free)}
+    _report_unlisted(
+        {name: at for name, at in unlisted.items() if name_key(name) not in added}, classes, table, problems
+    )
+    return with_classes(classes, list(added.values()))
+
+
+def _report_unlisted(places: dict[str, str], classes: ClassTable, table: Path, problems: Problems) -> None:
+    """One problem for each of the first few names, and one for all the rest."""
+    names = list(places)
+    for name in names[:_NAMED_SINGLY]:
+        close = nearest_name(name, classes.names)
+        hint = f" (the nearest is {close!r})" if close else ""
+        problems.append(f"{places[name]}: {name!r} has no row in {table.name}{hint}. Add one or mend the name.")
+    if rest := names[_NAMED_SINGLY:]:
+        problems.append(
+            f"{len(rest):,} more classes have no row in {table.name}: {quoted_list(rest)}. "
+            "If another column has their names, give it as --class-column."
+        )
+
+
+def _check_descriptions(
+    classes: ClassTable, seen: np.ndarray, table: Path, problems: Problems, notes: list[str]
+) -> None:
+    """A class needs a description or training images."""
+    if table in problems.lines:
+        return
+    names, blank = np.array(classes.names, object), ~classes.attributes.any(1)
+    if (blank & seen).any():
+        notes.append(f"{table.name} does not describe {quoted_list(names[blank & seen])}: known from images alone.")
+    if (blank & ~seen).any():
+        problems.append(
+            f"{table}: nothing describes {quoted_list(names[blank & ~seen])}, and no image of it is for training. "
+            "Give it a row with some values."
+        )
 
 
 def _in_class_folders(images: Path, problems: Problems, notes: list[str]) -> list[_Sample]:
@@ -127,36 +180,39 @@ def _listed(table: Table, problems: Problems, notes: list[str]) -> Iterator[_Sam
         return {name_key(name): root / name for name in images_under(root)[0]}
 
     earlier: dict[ImageRef, str] = {}
-    mentioned = set()
+    mentioned, faults = set(), defaultdict(list)
     for row, (name, class_name, split, *box) in enumerate(zip(*map(table.column, wanted), strict=True)):
-        where, relative = table.at(row), Path(name.replace("\\", "/"))
+        line, relative = table.lines[row], Path(name.replace("\\", "/"))
         # A table made on Windows or macOS need not spell a name as the file does.
         path = root / relative if (root / relative).is_file() else on_disk().get(name_key(relative.as_posix()))
         mentioned.add(path)
-        with problems.gathered():
-            if name_key(split) not in _IS_TEST:
-                raise ZslError(f"{where}: the split is {split!r}. Write train or test.")
+        image = ImageRef(path or root / relative, _box(box, table.decimal_mark or "."))
+        if (is_test := _IS_TEST.get(word_of(split))) is None:
+            faults["the split is {}. Write train or test."].append((line, repr(split)))
+        elif not class_name:
+            faults["{} has no class. Give it one."].append((line, repr(name)))
+        elif any(box) and not image.box:
+            faults[_BAD_BOX].append((line, f"({', '.join(box)})"))
+        elif image in earlier:
+            faults["{}. Keep one row."].append((line, f"{name} is listed as {split} and {earlier[image]}"))
+        else:
             if path is None:
-                problems.append(f"{where}: there is no file {name!r}. Give its path from {root}.")
-            image = ImageRef(path or root / relative, _box(table, where, box))
-            if image in earlier:
-                raise ZslError(f"{where}: {name} is listed as {split} and {earlier[image]}. Keep one row.")
-            earlier[image] = f"also, on line {table.lines[row]}, as {split}"
-            yield _Sample(image, class_name, _IS_TEST[name_key(split)], where)
+                faults["there is no file {}. Give its path from this table's folder."].append((line, repr(name)))
+            earlier[image] = f"also, on line {line}, as {split}"
+            yield _Sample(image, class_name, is_test, table.at(row))
+    for message, found in faults.items():
+        lines, examples = zip(*found, strict=True)
+        problems.add_at(table.path, lines, message.format(short_list(list(dict.fromkeys(examples)))))
     present = images_under(root / "images")[0] if (root / "images").is_dir() else []
     if unused := [name for name in present if root / "images" / name not in mentioned]:
         notes.append(f"Passed over images that {table.path.name} does not list: {short_list(unused)}.")
 
 
-def _box(table: Table, where: str, cells: list[str]) -> Box | None:
-    if not any(cells):
-        return None
+def _box(cells: list[str], decimal_mark: str) -> Box | None:
+    """None if the cells are empty, or are no box."""
     with suppress(ValueError):
-        x, y, width, height = map(table.number, cells)
+        x, y, width, height = (number_of(" ".join(cell.split()), decimal_mark) for cell in cells)
         # A box in fractions of the image would otherwise be a crop of one pixel.
         if min(width, height) >= 1 and max(width, height) > 1:
             return round(x), round(y), round(x) + round(width), round(y) + round(height)
-    raise ZslError(
-        f"{where}: the box is ({', '.join(cells)}). Give x, y, width and height as plain numbers of pixels, "
-        "or leave all four empty."
-    )
+    return None

@@ -61,7 +61,7 @@ def read_imagenet(source: DataSource, problems: Problems) -> Dataset:
     with problems.gathered():
         vectors = _class_vectors(source, root, ids)
     dimensions = tuple(f"dimension_{number}" for number in range(1, vectors.shape[1] + 1))
-    encoding, attributes = strengths(dimensions, vectors)
+    encoding, attributes = strengths(dimensions, vectors, "vector")
     classes = ClassTable(tuple(ids), seen, dimensions, attributes, min(_GROUPS, len(dimensions)), encoding)
 
     has_val = (root / "val").is_dir()

@@ -50,6 +50,12 @@ def read_vectors(path: Path, words: Collection[str]) -> dict[str, np.ndarray]:
     """The vectors of those `words` that the file has. It may be gzipped."""
     wanted, found = {word.encode() for word in words}, {}
     name = path.name.lower()
+    if name.endswith((".pkl", ".pickle")):
+        raise ZslError(
+            f"{path} is a pickle, which can run code when it is read. If you trust it, turn it into a .npy file in "
+            f"Python: import numpy, pickle; numpy.save({str(path.with_suffix('.npy'))!r}, "
+            f"pickle.load(open({str(path)!r}, 'rb'), encoding='latin1'))"
+        )
     with reading(path, _REMEDY), gzip.open(path) if name.endswith(".gz") else path.open("rb") as file:
         reader = _binary if name.removesuffix(".gz").endswith(".bin") else _text
         for word, vector in reader(file, wanted):
