@@ -6,18 +6,18 @@ zsltool train-head --method examples/linear_regression_head.py:LinearRegression 
 import torch.nn.functional as F
 from torch import nn
 
-from zsltool.config.settings import TrainingSettings
+from zsltool.config.settings import Settings
 from zsltool.heads.base import Head
 from zsltool.heads.layers import cosine
 
 
-class Settings(TrainingSettings):
+class RegressionSettings(Settings):
     dropout: float = 0.1
     """The share of the features that is dropped in training."""
 
 
 class LinearRegression(Head):
-    Settings = Settings
+    Settings = RegressionSettings
     reads_tokens = False
 
     def __init__(self, settings, task):

@@ -14,14 +14,14 @@ _FORKS.set_forkserver_preload(["zsltool.cli", "zsltool.stages.demo", "zsltool.st
 
 def _child(folder, words, log, largest_file, ready):
     from zsltool.cli import main
-    from zsltool.training import extraction
+    from zsltool.store import shards
 
     os.chdir(folder)
     for stream in (1, 2):
         os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), stream)
     if largest_file:
         resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
-    extraction.SHARD_IMAGES = 16
+    shards.SHARD_IMAGES = 16
     sys.argv = ["zsltool", *words]
     ready.set()
     main()

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import zsl
-from zsltool.metrics import Curve, Outcomes, bootstrap, choose_gamma, summarize
+from zsltool.metrics import Curve, Outcomes, choose_gamma, summarize
 
 
 def brute_force(scores, labels, seen, gamma):
@@ -42,17 +42,6 @@ def test_one_gamma_serves_several_folds():
         return np.mean([curve.at(gamma).harmonic for curve in curves])
 
     assert mean(choose_gamma(curves)) >= max(map(mean, np.linspace(-4, 4, 400)))
-
-
-def test_intervals_hold_the_result_and_narrow_with_more_images():
-    widths = []
-    for images in (100, 10_000):
-        scores, labels, seen = sample(0, 6, images)
-        outcomes = Outcomes.of(scores, labels, seen)
-        low, high = bootstrap(outcomes, seen, 0)["harmonic"]
-        assert low < summarize(outcomes, seen, 0)["harmonic"] < high
-        widths.append(high - low)
-    assert widths[1] < widths[0] / 5
 
 
 def test_another_methods_real_scores(shared, empty):

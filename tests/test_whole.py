@@ -15,7 +15,7 @@ import pytest
 from tests.layouts import write_benchmark
 from tests.support import ROOT, TINY, zsl
 from zsltool.data.shapes import draw_shapes
-from zsltool.heads.registry import METHODS
+from zsltool.heads.registry import METHODS, Method
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -57,7 +57,7 @@ def test_the_readmes_commands_run(empty):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_options_settings_and_links_exist(page):
-    known = {name for head in METHODS.values() for name in head.Settings.model_fields} | {"method"}
+    known = {"method"}.union(*(Method.named(name).settings({}, finetunes=True).values() for name in METHODS))
     for command, *words in commands(page):
         assert {word for word in words if word.startswith("--")} <= set(re.findall(r"--[\w-]+", zsl(command, "-h").out))
         if not any(".py:" in word for word in words):

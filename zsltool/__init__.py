@@ -11,8 +11,10 @@ from zsltool.errors import UsageError, ZslError
 
 if TYPE_CHECKING:
     from zsltool.stages.ablate import ablate
+    from zsltool.stages.estimator import ZeroShotClassifier
     from zsltool.stages.evaluate import evaluate
     from zsltool.stages.explain import explain
+    from zsltool.stages.export import export
     from zsltool.stages.extract import extract
     from zsltool.stages.finetune import finetune
     from zsltool.stages.manage import check, download, list_runs
@@ -23,12 +25,14 @@ if TYPE_CHECKING:
 __all__ = [
     "UsageError",
     "Workspace",
+    "ZeroShotClassifier",
     "ZslError",
     "ablate",
     "check",
     "download",
     "evaluate",
     "explain",
+    "export",
     "extract",
     "finetune",
     "list_runs",
@@ -36,7 +40,7 @@ __all__ = [
     "train_head",
     "write_report",
 ]
-_MODULES = {"load": "predict", "train_head": "train", "write_report": "report"}
+_MODULES = {"load": "predict", "train_head": "train", "write_report": "report", "ZeroShotClassifier": "estimator"}
 _MODULES |= dict.fromkeys(("check", "download", "list_runs"), "manage")
 
 

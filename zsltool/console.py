@@ -6,11 +6,13 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import Protocol
 
 PIPED_LINE_SECONDS = 10
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_QUIET = ContextVar("quiet", default=False)
 
 
 class Advance(Protocol):
@@ -23,7 +25,22 @@ def printable(text: str) -> str:
 
 
 def is_speaker() -> bool:
-    return os.environ.get("RANK", "0") == "0"
+    return os.environ.get("RANK", "0") == "0" and not _QUIET.get()
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Say nothing within the block."""
+    token = _QUIET.set(True)
+    try:
+        yield
+    finally:
+        _QUIET.reset(token)
+
+
+def counted(count: int, unit: str) -> str:
+    """`unit` is a plural that ends in s."""
+    return f"{count} {unit.removesuffix('s') if count == 1 else unit}"
 
 
 def say(message: str) -> None:
@@ -85,4 +102,4 @@ def progress(
             yield advance_live
     if (seconds := time.monotonic() - started) >= 1:
         rate = (done - at_start) / seconds
-        say(f"{title}: {done - at_start} {unit} in {seconds:.0f} s, {rate:.1f}/s  {latest}".rstrip())
+        say(f"{title}: {counted(done - at_start, unit)} in {seconds:.0f} s, {rate:.1f}/s  {latest}".rstrip())

@@ -17,6 +17,9 @@ class Outcomes(NamedTuple):
     unseen_score: np.ndarray
     zsl: np.ndarray
     """The prediction with only unseen candidates."""
+    probability: np.ndarray
+    """Of the prediction at the model's own γ. NaN where only scores were given, as is `familiarity`."""
+    familiarity: np.ndarray
 
     @classmethod
     def of(
@@ -31,7 +34,8 @@ class Outcomes(NamedTuple):
 
         unseen = best(~seen, scores[:, ~seen])
         zsl = unseen[0] if zsl_scores is None else best(~seen, zsl_scores)[0]
-        return cls(labels, *best(seen, scores[:, seen]), *unseen, zsl)
+        unknown = np.full(len(labels), np.nan, np.float32)
+        return cls(labels, *best(seen, scores[:, seen]), *unseen, zsl, unknown, unknown)
 
     @classmethod
     def join(cls, parts: Iterable["Outcomes"]) -> "Outcomes":
@@ -143,19 +147,3 @@ def summarize(outcomes: Outcomes, seen: np.ndarray, gamma: float) -> dict[str, f
         "zsl": zsl if has_unseen else None,
         "ausuc": curve.ausuc if has_seen and has_unseen else None,
     }
-
-
-def bootstrap(outcomes: Outcomes, seen: np.ndarray, gamma: float, draws: int = 2000) -> dict[str, tuple[float, float]]:
-    """95% intervals for U, S, H and ZSL accuracy, from redrawing each class's test images."""
-    random = np.random.default_rng(0)
-
-    def redraw(predictions: np.ndarray, among: np.ndarray) -> np.ndarray:
-        accuracy, counts = class_accuracies(predictions, outcomes.labels, len(seen))
-        accuracy, counts = accuracy[among & (counts > 0)], counts[among & (counts > 0)]
-        # Redrawing n images, each right or wrong, is a binomial draw.
-        return 100 * (random.binomial(counts, accuracy / 100, (draws, len(counts))) / counts).mean(1)
-
-    predictions = outcomes.predictions(gamma)
-    samples = {"unseen": redraw(predictions, ~seen), "seen": redraw(predictions, seen)}
-    samples |= {"harmonic": harmonic_mean(samples["unseen"], samples["seen"]), "zsl": redraw(outcomes.zsl, ~seen)}
-    return {name: tuple(np.percentile(values, [2.5, 97.5]).tolist()) for name, values in samples.items()}

@@ -104,7 +104,7 @@ def test_a_duplicate_in_a_benchmark_is_only_a_note(tmp_path):
     dataset = open_dataset(generated(tmp_path, "awa2"))
     shutil.copy(dataset.images[dataset.train[0]].path, dataset.images[dataset.test[-1]].path)
     found = check_dataset(dataset.source)
-    assert found.problems == [] and "both train and test" in found.notes[-1]
+    assert found.problems == [] and "copies of training images" in found.notes[-1]
 
 
 def test_imagenet_takes_a_matrix_and_does_without_val(tmp_path):

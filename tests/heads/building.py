@@ -7,7 +7,7 @@ from zsltool.backbone.features import Features
 from zsltool.config.presets import paper_settings
 from zsltool.config.recipe import Tap
 from zsltool.heads.base import Classes, Task, WeightedMean
-from zsltool.heads.registry import METHODS
+from zsltool.heads.registry import METHODS, Method
 
 
 def taps(count, grid, width):
@@ -16,7 +16,7 @@ def taps(count, grid, width):
 
 def build(method, task, paper=True, **changes):
     values = (paper_settings(method, "cub") if paper else {}) | changes
-    return METHODS[method](METHODS[method].Settings.parse(values, method), task)
+    return METHODS[method](Method.named(method).settings(values, finetunes=True).head, task)
 
 
 def scrambled(head):

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 from tests.heads.building import build, plain, taps
 from zsltool.backbone.features import Features
 from zsltool.heads.base import Classes, Task
-from zsltool.store.weights import strip_prefix
+from zsltool.model.model import strip_prefix
 
 
 def numbers(shared, name):

@@ -54,4 +54,5 @@ def test_the_preset_undoes_each_departure(method, name):
     published = paper_settings(method, "cub")[name]
     assert published != METHODS[method].Settings.model_fields[name].default
     scramble = name != "zero_residuals"
-    assert not torch.equal(computed(method, {}, scramble), computed(method, {name: published}, scramble))
+    hybrid = f"{method.rstrip('+')}-hybrid"
+    assert not torch.equal(computed(hybrid, {}, scramble), computed(hybrid, {name: published}, scramble))

@@ -67,7 +67,7 @@ def test_a_report_leaves_out_what_the_run_lacks():
     html = report_page(Report("bare", Headline(validation=Scores(harmonic=41.26)), history={"final": []}))
     assert re.findall(r'<section id="(\w+)"', html) == ["results"]
     assert "41.3" in html and "validation estimates" in html
-    assert not re.search("Honest|Test-tuned|bootstrap|None", html)
+    assert not re.search("Honest|Test-tuned|redrawing|None", html)
 
 
 def test_the_browser_shows_names_as_text_and_every_picture(tab):

@@ -12,7 +12,7 @@ from tests.support import TINY, cached_rows, record, settings, weights, zsl
 # An odd batch gives the processes unequal shares, and the large λ makes L_KL's normaliser count.
 STEPS = settings(
     optimizer="sgd", momentum=0, steps_per_epoch=2, epochs=1, decay_every=1, batch_size=7, folds=1, width=8,
-    lambda_kl=50, lambda_cls=1, precision="float32", device="cpu", keep_better=False,
+    lambda_kl=50, lambda_cls=1, precision="float32", device="cpu",
 )  # fmt: skip
 COMMANDS = {"head": ("train-head",), "tuned": ("finetune", "--fresh-head", "--unfreeze", "all")}
 
@@ -26,10 +26,14 @@ def torchrun(*words):
     return done.stdout
 
 
+def rates(command, rate):
+    return settings(lr=rate, backbone_lr=rate) if command[0] == "finetune" else settings(lr=rate)
+
+
 def assert_same_steps(command):
     """The run `split` moved as the run `whole` did."""
     for name, rate in (("start", 1e-30), ("whole", 0.01)):
-        zsl(*command, *STEPS, "--name", name, *settings(lr=rate, backbone_lr=rate))
+        zsl(*command, *STEPS, "--name", name, *rates(command, rate))
     start, whole, split = map(weights, ("start", "whole", "split"))
     trained = [name for name in start if "prototype" not in name]
     wanted, found = (torch.cat([(run[name] - start[name]).flatten() for name in trained]) for run in (whole, split))
@@ -46,7 +50,7 @@ def test_two_processes_give_the_same_cache(work):
 
 @pytest.mark.parametrize("stage", COMMANDS)
 def test_two_processes_give_the_same_gradients(work, stage):
-    torchrun(*COMMANDS[stage], *STEPS, "--name", "split", *settings(lr=0.01, backbone_lr=0.01))
+    torchrun(*COMMANDS[stage], *STEPS, "--name", "split", *rates(COMMANDS[stage], 0.01))
     assert_same_steps(COMMANDS[stage])
 
 

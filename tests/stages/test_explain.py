@@ -22,7 +22,7 @@ def spotted(size, spots, random):
     return Image.fromarray(pixels)
 
 
-@pytest.mark.parametrize("method", ["psvma+", "dppn"])
+@pytest.mark.parametrize("method", ["psvma-hybrid", "dppn-hybrid"])
 def test_the_map_peaks_where_the_attribute_was_planted(empty, method):
     random, lines = np.random.default_rng(0), [",".join(["class", *COLOURS])]
     for colours in (*combinations(COLOURS, 1), *combinations(COLOURS, 2)):

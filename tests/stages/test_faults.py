@@ -113,7 +113,7 @@ def test_a_damaged_run_is_named(work, name, command):
 )
 def test_a_newer_format_is_refused(work, pattern, command):
     path = next(work.glob(pattern))
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99}))
     assert "Upgrade zsltool" in zsl(command, status=1).err
 
 

@@ -23,7 +23,7 @@ OFTEN = settings(checkpoint_seconds=0, folds=1)
 STAGES = {
     "extract": ("extract", "--dataset", "shapes", *TINY, "--image-size", 160),
     "train-head": ("train-head", "--epochs", 5, *OFTEN),
-    "dropout": ("train-head", "--method", "dppn", "--epochs", 8, *OFTEN, *settings(attention_dropout=0.2)),
+    "dropout": ("train-head", "--method", "dppn-hybrid", "--epochs", 8, *OFTEN, *settings(attention_dropout=0.2)),
     "finetune": ("finetune", "--run", "base", "--epochs", 2, "--unfreeze", "all", *OFTEN, *settings(keep_better=False)),
     "ablate": ("ablate", "--grid", "lr=0.01,0.001", "--method", "baseline", "--seeds", 2, "--epochs", 12, *OFTEN),
 }

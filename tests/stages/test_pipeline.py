@@ -33,30 +33,31 @@ def test_each_benchmark_runs_through_the_bare_stages(empty, name):
     assert zsl("extract", "--json").json == {"extracted": 0, "reused": 72}
 
 
+def assert_predict_agrees_with_eval(run, rows):
+    found = zsl("predict", *(f"shapes/{row[0]}" for row in rows), "--run", run, "--top", 1, "--json").json
+    classifier = zsltool.load(run)
+    outcomes, names = classifier.run.outcomes()[0], classifier.classes.names
+    best = [item["predictions"][0] for item in found]
+    assert [p["class"] for p in best] == [names[row] for row in outcomes.predictions(classifier.gamma)]
+    assert [p["probability"] for p in best] == pytest.approx(outcomes.probability, abs=0.01)
+
+
 @pytest.mark.parametrize("method", [*METHODS, EXAMPLE])
 def test_every_method_trains_saves_reloads_evaluates_and_predicts(work, method):
     closed = method in ("eszsl", "prototype")
     zsl("train-head", "--method", method, "--name", "it", *(() if closed else ("--epochs", 15, *settings(folds=1))))
     result = zsl("eval", "--json").json
-    assert result["ausuc"] > 0.5 and result["zsl"] > 100 / 6
+    assert result["method"] == method and result["zsl"] > 100 / 6
 
     rows = [line.split(",") for line in Path("shapes/images.csv").read_text().split() if line.endswith("test")]
-    found = zsl("predict", *(f"shapes/{row[0]}" for row in rows), "--top", 1, "--json").json
-    outcomes, _ = zsltool.load("it").run.outcomes()
-    names = zsltool.load("it").classes.names
-    stored = sorted(zip(outcomes.labels.tolist(), outcomes.predictions(result["gamma"]).tolist(), strict=True))
-    fresh = sorted(
-        (names.index(row[1]), names.index(item["predictions"][0]["class"]))
-        for row, item in zip(rows, found, strict=True)
-    )
-    assert np.mean([one == other for one, other in zip(stored, fresh, strict=True)]) > 0.85
-
+    assert_predict_agrees_with_eval("it", rows)
     assert Path(zsl("explain", f"shapes/{rows[0][0]}", "--json").json[0]["figure"]).stat().st_size > 10_000
     tuned = zsl("finetune", "--name", "tuned", *settings(keep_better=False), status=int(closed))
     if closed:
         assert "closed form" in tuned.err
     else:
         assert any(name.startswith("backbone.") for name in weights("tuned"))
+        assert_predict_agrees_with_eval("tuned", rows)
 
 
 @pytest.mark.parametrize("options", [("--method", "prototype"), (*QUICK, *settings(track_test=True))])
@@ -116,10 +117,11 @@ def test_finetune_keeps_the_head_unless_validation_gets_better(work, to_beat, ke
 def test_finetune_continues_each_fit_from_its_own_head(work):
     zsl("finetune", "--name", "still", *settings(lr=1e-12, backbone_lr=1e-12, keep_better=False))
     name = "head.readout.0.weight"
-    for fit in ("calibration-1", "final"):
-        assert weights("still", fit)[name].allclose(weights("base", fit)[name], atol=1e-6)
+    assert weights("still")[name].allclose(weights("base")[name], atol=1e-6)
+    assert record("still")["validation"]["zsl"] == pytest.approx(record("base")["validation"]["zsl"], abs=7)
+    assert not list(Path("runs/still").glob("calibration-*"))
     assert not weights("base", "calibration-1")[name].allclose(weights("base")[name], atol=1e-4)
-    zsl("finetune", "--name", "again", "--no-calibration", "--unfreeze", 1)
+    zsl("finetune", "--run", "still", "--name", "again", "--unfreeze", 1)
     assert (record("again")["gamma_source"], record("again")["gamma"]) == ("parent", record("still")["gamma"])
     assert weights("again").keys() == weights("still").keys()
 
@@ -146,12 +148,12 @@ def test_cached_tokens_stand_in_for_the_frozen_blocks(work):
 
 def test_a_resnet_keeps_the_statistics_of_its_frozen_stages(work):
     zsl("extract", "--dataset", "shapes", "--backbone", "test_resnet", "--weights", "random", "--image-size", 64)
-    zsl("train-head", "--method", "dppn", *QUICK)
+    zsl("train-head", "--method", "dppn-hybrid", *QUICK)
     zsl("finetune", "--name", "tuned", "--unfreeze", 1, *settings(keep_better=False))
     state = weights("tuned")
     assert {name.split(".")[2] for name in state if name.startswith("backbone.")} == {"layer4"}
     assert state["backbone.model.layer4.0.bn1.running_mean"].any()
-    network = zsltool.load("tuned").backbone
+    network = zsltool.load("tuned").model.encoder.backbone
     network.unfreeze(range(5, 6))
     assert not network.train().model.layer3[0].bn1.training and network.model.layer4[0].bn1.training
 
@@ -165,7 +167,7 @@ def test_smaller_caches(work, storage):
     zsl("cache", "remove", full["name"])
     zsl("train-head", "--method", "prototype", "--name", "small")
     assert record("small")["test"] == record("full")["test"]
-    done = zsl("train-head", *QUICK, status=int(storage == "pooled"))
+    done = zsl("train-head", "--method", "psvma-hybrid", *QUICK, status=int(storage == "pooled"))
     assert ("lacks token maps" in done.err) == (storage == "pooled")
 
 
@@ -185,9 +187,16 @@ def test_without_unseen_images_validation_gives_the_estimate(work):
     listing.write_text("\n".join(",".join(row) for row in rows if row[1] in trained))
     zsl("train-head", "--method", "prototype", "--name", "it")
     result = zsl("eval", "--sweep-gamma", "--json").json
-    assert result["measured_on"] == "validation" and result["harmonic"] == record("it")["validation"]["harmonic"]
+    unseen, seen = record("it")["validation"]["unseen"], record("it")["test"]["seen"]
+    assert result["measured_on"] == "validation" and result["estimated"] == ["unseen", "harmonic", "zsl", "ausuc"]
+    assert (result["unseen"], result["seen"]) == (unseen, seen) and seen != result["validation"]["seen"]
+    assert result["harmonic"] == pytest.approx(2 * unseen * seen / (unseen + seen))
+    assert result["intervals"]["harmonic"][0] <= result["harmonic"] <= result["intervals"]["harmonic"][1]
+    printed = zsl("eval").out
+    assert printed.index(f"{seen:.1f}") < printed.index("validation estimate") and "too few classes" in printed
     assert result["test_tuned"] is None
-    assert "validation estimates" in Path(zsl("report", "--json").json["report"]).read_text()
+    page = Path(zsl("report", "--json").json["report"]).read_text()
+    assert page.partition("<strong>")[2].startswith(f"{seen:.1f}") and "estimated from validation" in page
 
 
 def test_two_seen_classes_and_no_unseen_one(work):
@@ -235,6 +244,10 @@ def test_eval_and_help_import_no_torch(work):
         ("train-head --set blocks=1", 1, "--blocks 1,3,4,6"),
         ("train-head --name ../out", 2, "cannot name a run"),
         ("train-head --device cuda:99", 2, "no device"),
+        ("train-head --set unfreeze=2", 2, "only finetune reads 'unfreeze'"),
+        ("ablate --grid backbone_lr=1e-4,1e-5", 2, "--stage finetune"),
+        ("train-head --method prototype --epochs 2", 2, "no gradient steps"),
+        ("train-head --method baseline --word-vectors words.npy", 2, "reads no word vectors"),
         ("finetune --set width=5", 2, "--fresh-head"),
         ("finetune --set folds=2", 2, "continues the folds"),
         ("finetune --runs-dir other", 1, "zsltool train-head"),

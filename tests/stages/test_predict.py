@@ -77,7 +77,7 @@ def test_out_replaces_earlier_predictions_and_nothing_else(work):
     for name in ("found.csv", "found.csv", "found.json", "found.json"):
         zsl("predict", FOLDER, "--out", name)
     before = Path("shapes/classes.csv").read_text()
-    assert "does not hold predictions" in zsl("predict", FOLDER, "--out", "shapes/classes.csv", status=2).err
+    assert "--overwrite" in zsl("predict", FOLDER, "--out", "shapes/classes.csv", status=2).err
     assert Path("shapes/classes.csv").read_text() == before
 
 

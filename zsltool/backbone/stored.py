@@ -58,9 +58,9 @@ def restore_backbone(recipe: Recipe, path: Path) -> Backbone:
             blueprint |= json.loads((file.metadata() or {}).get("zsltool", "{}"))
             # Copied, because Windows cannot remove a file whose pages are still mapped.
             weights = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
-        model = _build(blueprint, recipe.preprocessing.size)
+        model = _build(blueprint, recipe.pixels.size)
         has_prefix = any(tap.prefix for tap in recipe.taps)
-        backbone = Backbone(model, recipe.preprocessing, recipe.depth > count_stages(model), keep_registers=has_prefix)
+        backbone = Backbone(model, recipe.pixels, recipe.depth > count_stages(model), keep_registers=has_prefix)
         backbone.load_state_dict(weights, assign=bool(blueprint["vit"]))
     except (safetensors.SafetensorError, AssertionError, RuntimeError, TypeError, ValueError) as error:
         raise ZslError(

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from zsltool.bench import literal
-from zsltool.bench.shape import published_head, random_classes
+from zsltool.bench.shape import published_model
 from zsltool.bench.timing import Work
 from zsltool.config.recipe import Recipe
 from zsltool.runtime.hardware import Hardware
@@ -60,7 +60,9 @@ def extraction(recipe: Recipe, paths: Sequence[Path], size: int, hardware: Hardw
 
 def training_step(recipe: Recipe, with_backbone: bool, size: int, hardware: Hardware) -> Work:
     """The authors' step, on inputs that are on the device already."""
-    head, classes = published_head(recipe).to(hardware.device), random_classes(hardware)
+    ours = published_model(recipe, hardware)
+    head: Any = ours.head.train()
+    classes = ours.class_vectors
     model = _plain_model(recipe.backbone, hardware) if with_backbone else None
     parameters = [*head.parameters(), *(model.parameters() if model else ())]
     optimizer = torch.optim.SGD(parameters, 1e-3, momentum=0.9, weight_decay=1e-4)

@@ -18,19 +18,19 @@ from PIL import Image
 from zsltool.backbone.features import Features
 from zsltool.backbone.loading import RANDOM, load_backbone
 from zsltool.backbone.network import Backbone
-from zsltool.backbone.tuning import for_inference, for_training
 from zsltool.bench import baselines, literal
-from zsltool.bench.shape import SEEN, UNSEEN, published_head, random_classes
+from zsltool.bench.shape import SEEN, UNSEEN, published_model, published_settings
 from zsltool.bench.timing import Timer, Work, race, timer, timer_apart
 from zsltool.config.recipe import Recipe
 from zsltool.data.record import ImageRef
+from zsltool.features.encoder import Encoder
+from zsltool.features.extraction import extracted
+from zsltool.features.sets import FeatureSet, ImageFeatures, StoredFeatures, TailFeatures
 from zsltool.heads import cost
 from zsltool.runtime.hardware import Hardware
 from zsltool.store.keys import image_keys
-from zsltool.store.shards import Rows
-from zsltool.training.extraction import write_features
-from zsltool.training.sources import CachedSource, ImageSource, Source, TailSource
-from zsltool.training.step import Model, Stepper
+from zsltool.store.shards import Rows, ShardWriter
+from zsltool.training.step import Objective, Stepper
 
 TEST_IMAGES, PHOTO = 4731, (500, 375)
 TAIL = 3
@@ -48,7 +48,7 @@ class Cases:
     """Multiply-adds a second in a large matrix product."""
 
     def _network(self) -> Backbone:
-        return load_backbone(self.recipe.backbone, RANDOM, self.recipe.preprocessing)
+        return load_backbone(self.recipe.backbone, RANDOM, self.recipe.pixels)
 
     @cached_property
     def _images(self) -> list[ImageRef]:
@@ -62,24 +62,28 @@ class Cases:
             )
         return [ImageRef(path) for path in paths]
 
-    def _extract(self, network: Backbone, folder: Path) -> np.ndarray:
+    def _encoder(self, tuned: range = range(0)) -> Encoder:
+        encoder = Encoder(self._network, self.recipe, self.hardware, tuned)
+        encoder.backbone.unfreeze(tuned)
+        return encoder
+
+    def _extract(self, encoder: Encoder, folder: Path) -> np.ndarray:
         shutil.rmtree(folder, ignore_errors=True)
         keys = image_keys(self._images, folder / "keys.npz")[0]
-        todo = np.arange(len(keys))
-        write_features(network, self.recipe, self._images, keys, todo, folder, self.hardware, self.batch_size, _silent)
+        with ShardWriter(folder, self.recipe) as writer:
+            for done, arrays in extracted(encoder, self._images, np.arange(len(keys)), self.batch_size, []):
+                writer.add(keys[done], arrays)
         return keys
 
     @cached_property
     def _rows(self) -> Rows:
-        keys = self._extract(
-            for_inference(self._network(), self.hardware.device, self.hardware.dtype), self.folder / "cache"
-        )
-        return Rows(self.folder / "cache", self.recipe, keys)
+        return Rows(self.folder / "cache", self.recipe, self._extract(self._encoder(), self.folder / "cache"))
 
     @cached_property
     def _costs(self) -> dict[str, float]:
         """One image's multiply-adds in a forward pass, with work that a batch shares spread over it."""
-        size, network, head = self.batch_size, self._network().to("meta"), published_head(self.recipe).to("meta")
+        size, network = self.batch_size, self._network().to("meta")
+        head: Any = published_model(self.recipe, self.hardware).head.to("meta")
         pixels = torch.zeros(size, 224, 224, 3, dtype=torch.uint8, device="meta")
         features = Features.of(network(pixels, self.recipe.blocks), self.recipe.taps)
         return {
@@ -102,19 +106,21 @@ class Cases:
         return result | ({"float32_baseline": other, "float32_ratio": rate / other} if self.float32 else {})
 
     def extract(self) -> dict[str, Any]:
-        network = for_inference(self._network(), self.hardware.device, self.hardware.dtype)
+        encoder = self._encoder()
         baseline = partial(baselines.extraction, self.recipe, [image.path for image in self._images], self.batch_size)
         costs = self._costs["backbone"], self._costs["backbone"]
-        return self._compare(lambda: self._extract(network, self.folder / "timed"), baseline, len(self._images), costs)
+        return self._compare(lambda: self._extract(encoder, self.folder / "timed"), baseline, len(self._images), costs)
 
-    def _training(self, source: Source, backbone_share: float) -> dict[str, Any]:
+    def _training(self, features: FeatureSet, backbone_share: float) -> dict[str, Any]:
         """`backbone_share` of the backbone's blocks are trained."""
-        head, size, hardware = published_head(self.recipe).to(self.hardware.device), self.batch_size, self.hardware
-        stepper = Stepper(Model(source, head).train(), random_classes(hardware), head.settings)
+        size, hardware, settings = self.batch_size, self.hardware, published_settings()
+        objective = Objective(published_model(self.recipe, hardware, features.encoder), features)
+        assert settings.training
+        stepper = Stepper(objective.train(), settings.training, settings.finetune)
         random, labels = np.random.default_rng(0), torch.arange(size, device=hardware.device) % SEEN
         if hardware.device.type != "cpu":
-            source.keep_on_device(np.arange(len(self._images)), tokens=True)
-        batches = source.prefetch(((random.permutation(len(self._images))[:size], (n,)) for n in count()), tokens=True)
+            features.keep_on_device(np.arange(len(self._images)), tokens=True)
+        batches = features.batches(((random.permutation(len(self._images))[:size], (n,)) for n in count()), tokens=True)
         waits: list[float] = []
 
         def ours() -> None:
@@ -133,24 +139,17 @@ class Cases:
         result["waiting"] = 100 * float(np.mean(waits[1:])) * result["ours"] / size
         return result
 
-    def _trainable(self, blocks: range) -> Backbone:
-        network = for_training(self._network(), self.hardware.device, self.hardware.dtype)
-        network.unfreeze(blocks)
-        return network
-
     def train_head(self) -> dict[str, Any]:
-        return self._training(CachedSource(self._rows, self.recipe.taps, self.hardware), 0)
+        return self._training(StoredFeatures(self._rows, self.recipe, self.hardware), 0)
 
     def finetune(self) -> dict[str, Any]:
-        network = self._trainable(range(1, self.recipe.depth + 1))
-        return self._training(ImageSource(self._images, self.recipe.taps, self.hardware, network, "crop"), 1)
+        return self._training(ImageFeatures(self._images, self._encoder(range(1, self.recipe.depth + 1)), "crop"), 1)
 
     def finetune_tail(self) -> dict[str, Any]:
         after = self.recipe.blocks[0]
-        network = self._trainable(range(after + 1, self.recipe.depth + 1))
-        return self._training(
-            TailSource(self._rows, self.recipe.taps, self.hardware, network, after), TAIL / self.recipe.depth
-        )
+        encoder = self._encoder(range(after + 1, self.recipe.depth + 1))
+        features = TailFeatures(self._rows, self.recipe.only([after]), self.hardware, encoder)
+        return self._training(features, TAIL / self.recipe.depth)
 
     def _command(self, *words: str) -> dict[str, Any]:
         """Beside the time that importing torch takes."""
@@ -174,7 +173,3 @@ class Cases:
 
     def help(self) -> dict[str, Any]:
         return self._command("--help")
-
-
-def _silent(count: int, status: str = "") -> None:
-    pass

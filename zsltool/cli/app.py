@@ -38,18 +38,25 @@ def _root(_: Annotated[bool, Option("--version", callback=_print_version, help="
 DatasetOption = Annotated[
     str | None, Option("--dataset", help="cub, sun, awa2, apy, imagenet or a folder. Default: the current one.")
 ]
-RunOption = Annotated[str | None, Option("--run", help="A run's name or folder. Default: the current one.")]
+RunOption = Annotated[
+    str | None, Option("--run", help="A run's name, a part of it, or its folder. Default: the current one.")
+]
 DeviceOption = Annotated[str, Option("--device", help="auto, cpu, cuda, cuda:N or mps.")]
 JsonOption = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
 TrustOption = Annotated[bool, Option("--trust-code", help="Run the copy of a FILE.py method that the run holds.")]
 UnseenOption = Annotated[list[str] | None, Option("--unseen", help="Classes of a folder to hold out whole: a,b.")]
 ClassVectorsOption = Annotated[Path | None, Option("--class-vectors", help="imagenet: a vector for each class.")]
+FeaturesOption = Annotated[
+    Path | None, Option("--features", help="A .mat, .npy or .npz file with a vector for each image, in their place.")
+]
+GammaOption = Annotated[float | None, Option("--gamma", help="Use this γ in place of the run's.")]
+OverwriteOption = Annotated[bool, Option("--overwrite", help="Let --out replace a file that is not its own.")]
 AddClassesOption = Annotated[Path | None, Option("--add-classes", help="A .csv or .xlsx table of more classes.")]
 
 
 def listed(values: list[str] | None) -> list[str]:
     """An option that is repeated, has commas, or both."""
-    from zsltool.config.settings import as_list
+    from zsltool.config.overrides import as_list
 
     return as_list(",".join(values or ()))
 
@@ -66,7 +73,7 @@ def _training(
     dataset: DatasetOption = None,
     backbone: Annotated[str | None, Option(help="Whose features to use. Default: the current ones.")] = None,
     method: Annotated[
-        str | None, Option(help="psvma+ (the default), dppn, prototype, eszsl, baseline, apn or FILE.py:CLASS.")
+        str | None, Option(help="psvma-hybrid (the default), prototype, psvma+, dppn and others, or FILE.py:CLASS.")
     ] = None,
     name: Annotated[str | None, Option(help="The result's name. Default: made from its data and settings.")] = None,
     epochs: Annotated[int | None, Option(help="Default: scaled to the data.")] = None,
@@ -80,7 +87,7 @@ def _training(
     ] = None,
     device: DeviceOption = "auto",
 ) -> dict[str, Any]:
-    from zsltool.config.settings import read_overrides
+    from zsltool.config.overrides import read_overrides
 
     flags = {"epochs": epochs, "seed": seed, "calibration": False if no_calibration else None}
     flags |= {"device": None if device == "auto" else device}  # type: ignore[dict-item]

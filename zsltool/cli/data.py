@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from zsltool.cli.app import ClassVectorsOption, DatasetOption, Result, UnseenOption, command, listed
+from zsltool.cli.app import ClassVectorsOption, DatasetOption, FeaturesOption, Result, UnseenOption, command, listed
 from zsltool.cli.display import next_command, show
 from zsltool.config.workspace import Workspace
 
@@ -36,18 +36,20 @@ def check(
     dataset: DatasetOption = None,
     unseen: UnseenOption = None,
     class_vectors: ClassVectorsOption = None,
+    features: FeaturesOption = None,
     workspace: Workspace,
 ) -> Result:
     """Say what a data set holds, and every problem with it."""
     from zsltool.data.counts import COUNTS
     from zsltool.stages.manage import check
 
-    found = check(dataset, unseen=listed(unseen), class_vectors=class_vectors, workspace=workspace)
+    found = check(dataset, unseen=listed(unseen), class_vectors=class_vectors, features=features, workspace=workspace)
     lines = [f"{found[key]:>9,} {key.replace('_', ' ')}" for key in COUNTS if found["attributes"]]
     lines += [*found["notes"], *(f"Problem: {problem}" for problem in found["problems"])]
     lines += [] if found["problems"] else ["No problems."]
     words = ["extract", *_data_options(dataset, workspace)]
     words += ["--unseen", ",".join(unseen)] if unseen else []
     words += ["--class-vectors", str(class_vectors)] if class_vectors else []
+    words += ["--features", str(features)] if features else []
     then = next_command(shlex.join(words), workspace)
     return Result(found, partial(show, "\n".join(lines)), then, failed=bool(found["problems"]))

@@ -23,19 +23,28 @@ def next_command(words: str, workspace: Workspace) -> str:
 
 
 def show_evaluation(title: str, result: Mapping[str, Any]) -> None:
-    from zsltool.report.content import METRICS
+    from zsltool.report.content import METRICS, reliability_notes
     from zsltool.report.tables import Table, print_table
+    from zsltool.stages.evaluate import weak_classes_note
 
-    kind = "validation estimate" if result["measured_on"] == "validation" else "test"
     source = {"uncalibrated": "uncalibrated", "given": "as given"}.get(result["gamma_source"])
-    rows: dict[str, Any] = {f"{kind}, γ {source or 'from ' + result['gamma_source']}": result}
-    rows |= {"test-tuned γ": result.get("test_tuned"), "paper (test-tuned)": result.get("paper")}
+    measured = [key for key in METRICS if result[key] is not None and key not in result["estimated"]]
+    rows: list[tuple[Any, ...]] = []
+    for kind, keys in (("test", measured), ("validation estimate", result["estimated"])):
+        if keys:
+            name = f"{kind}, γ {source or 'from ' + result['gamma_source']}"
+            rows.append((name, *(result[key] if key in keys else None for key in METRICS), result["gamma"]))
+            if ends := {
+                key: "{:.0f}–{:.0f}".format(*result["intervals"][key]) for key in keys if key in result["intervals"]
+            }:
+                rows.append(("  95% interval", *(ends.get(key) for key in METRICS), None))
+    others = {"test-tuned γ": result.get("test_tuned"), "paper (test-tuned)": result.get("paper")}
     if best := result.get("test_tuned_epoch"):
-        rows[f"test-tuned γ and epoch ({best['epoch']})"] = best
-    cells = [(name, *(row.get(key) for key in (*METRICS, "gamma"))) for name, row in rows.items() if row]
-    print_table(Table(("", *METRICS.values(), "γ"), cells, title, formats={"γ": ".4g"}))
+        others[f"test-tuned γ and epoch ({best['epoch']})"] = best
+    rows += [(name, *(row.get(key) for key in (*METRICS, "gamma"))) for name, row in others.items() if row]
+    print_table(Table(("", *METRICS.values(), "γ"), rows, title, formats={"γ": ".4g"}))
     show("U, S: accuracy on unseen and seen classes. H: their harmonic mean. γ: the handicap on seen classes.")
     if "backbone" in result:
-        show(f"Backbone: {result['backbone']}. Pretraining: {result['pretraining']}.")
-    for note in result["notes"]:
+        show(f"Method: {result['method']}. Backbone: {result['backbone']}. Pretraining: {result['pretraining']}.")
+    for note in (*reliability_notes(result), *weak_classes_note(result["weak_classes"]), *result["notes"]):
         show(note)

@@ -48,16 +48,19 @@ def runs(
         return _removed(remove_runs(names or (), workspace=workspace))
     items = list_runs(names or (), workspace=workspace)
     facts = ["method", "dataset", "backbone"]
-    settings = [item["settings"] for item in items if "settings" in item and action == "compare"]
-    keys = dict.fromkeys(key for each in settings for key in each)
-    differing = [key for key in keys if len({str(each[key]) for each in settings if key in each}) > 1]
+    settings = {item["name"]: {"code": item["code"], **item["settings"]} for item in items if "settings" in item}
+    keys = dict.fromkeys(key for each in settings.values() for key in each if action == "compare")
+    differing = [key for key in keys if len({str(each[key]) for each in settings.values() if key in each}) > 1]
 
     def row(item: dict[str, Any]) -> list[Any]:
-        state = [item["status"]] * (item["status"] != "finished") + ["current"] * item["current"]
-        state += ["validation estimate"] * (item.get("measured_on") == "validation")
+        state = {
+            item["status"]: item["status"] != "finished",
+            "current": item["current"],
+            "validation estimate": item.get("measured_on") == "validation",
+        }
         named = [item.get(key, "").rpartition(":")[2] for key in facts]
-        own = [str(item.get("settings", {}).get(key, "")) for key in differing]
-        return [item["name"], *named, *own, *(item.get(key) for key in METRICS), ", ".join(state)]
+        own = [str(settings.get(item["name"], {}).get(key, "")) for key in differing]
+        return [item["name"], *named, *own, *(item.get(key) for key in METRICS), ", ".join(filter(state.get, state))]
 
     table = Table(("Run", *map(str.capitalize, facts), *differing, *METRICS.values(), ""), list(map(row, items)))
     notes = [item["problem"] for item in items if "problem" in item]
@@ -85,11 +88,11 @@ def cache(
     rows = [
         (
             i["name"],
-            i.get("features", "").partition(" at ")[2],
+            i.get("features", "").rpartition(" at ")[2],
             ", ".join(i["datasets"]),
             i.get("images"),
             readable_size(i["bytes"]),
-            "current" * i["current"],
+            "current" if i["current"] else "",
         )
         for i in items
     ]
@@ -103,17 +106,22 @@ def cache(
 
 
 @command("settings")
-def settings(*, method: Annotated[str, Option(help="A method's name, or FILE.py:CLASS.")] = "psvma+") -> Result:
+def settings(*, method: Annotated[str, Option(help="A method's name, or FILE.py:CLASS.")] = "psvma-hybrid") -> Result:
     """List a method's settings, for --set and --config."""
+    from zsltool.config.settings import FinetuneSettings
     from zsltool.report.tables import Table
-    from zsltool.stages.jobs import Method
+    from zsltool.store.models import users_method
 
-    fields = Method.named(method).head_type.Settings.model_fields
-    items = [
-        {"name": name, "default": field.default, "meaning": " ".join((field.description or "").split())}
-        for name, field in fields.items()
-    ]
-    return _tabled(items, Table(("Setting", "Default", "Meaning"), [list(map(str, i.values())) for i in items]), "", [])
+    found = users_method(method)
+    groups = found.settings({}, finetunes=not found.head_type.is_closed_form()).groups
+    items = {
+        name: {"name": name, "default": getattr(group, name), "meaning": " ".join((field.description or "").split())}
+        | {"stage": "finetune" if isinstance(group, FinetuneSettings) else "any"}
+        for group in groups
+        for name, field in type(group).model_fields.items()
+    }
+    rows = [list(map(str, item.values())) for item in items.values()]
+    return _tabled(list(items.values()), Table(("Setting", "Default", "Meaning", "Stage"), rows), "", [])
 
 
 @command("bench")

@@ -10,6 +10,8 @@ from zsltool.cli.app import (
     ClassVectorsOption,
     DatasetOption,
     DeviceOption,
+    FeaturesOption,
+    OverwriteOption,
     Result,
     RunOption,
     TrustOption,
@@ -19,6 +21,7 @@ from zsltool.cli.app import (
 )
 from zsltool.cli.display import next_command, show, show_evaluation
 from zsltool.config.workspace import Location, Workspace
+from zsltool.console import counted
 
 WeightsOption = Annotated[str | None, Option(help="A checkpoint file, or random. Default: the published ones.")]
 UnfreezeOption = Annotated[str | None, Option(metavar="N|all", help="How many last blocks to train. Default: 3.")]
@@ -52,17 +55,18 @@ def extract(
     method: Annotated[str, Option(help="Whose paper the preset follows.")] = "psvma+",
     unseen: UnseenOption = None,
     class_vectors: ClassVectorsOption = None,
+    features: FeaturesOption = None,
     precision: Annotated[str, Option(help="auto, bfloat16 or float32.")] = "auto",
     batch_size: Annotated[int | None, Option(min=1, help="Default: 16 on a CPU, else 128.")] = None,
     device: DeviceOption = "auto",
     workspace: Workspace,
 ) -> Result:
-    """Turn images into cached features."""
+    """Turn images, or a file of vectors, into cached features."""
     options: dict[str, Any] = dict(locals()) | {"unseen": listed(unseen)}
     from zsltool.stages.extract import extract
 
     counts = extract(**options)
-    text = f"Extracted {counts['extracted']} images and reused {counts['reused']}."
+    text = f"Extracted {counted(counts['extracted'], 'images')} and reused {counts['reused']}."
     return Result(counts, partial(show, text), next_command("train-head", workspace))
 
 
@@ -120,10 +124,12 @@ def ablate(
     run: Annotated[str | None, Option(help="finetune: the run to start from. Default: fresh heads.")] = None,
     unfreeze: UnfreezeOption = None,
     training: dict[str, Any],
+    overwrite: OverwriteOption = False,
+    trust_code: TrustOption = False,
     workspace: Workspace,
 ) -> Result:
     """Run a paper's ablation, or a grid of settings."""
-    from zsltool.config.settings import split_assignment
+    from zsltool.config.overrides import split_assignment
     from zsltool.report.tables import print_table
     from zsltool.stages.ablate import ablate
     from zsltool.stages.ablation_results import ablation_table
@@ -131,6 +137,7 @@ def ablate(
 
     training["config"] |= {"unfreeze": unfreeze} if unfreeze else {}
     values = dict(map(split_assignment, grid or ()))
+    training |= {"overwrite": overwrite, "trust_code": trust_code}
     results = ablate(
         table, grid=values, stage=stage, seeds=seeds, jobs=jobs, out=out or (), run=run, **training, workspace=workspace
     )

@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any
 
 from zsltool.config import presets
-from zsltool.config.settings import as_list, parse_value
+from zsltool.config.overrides import as_list, parse_value
 from zsltool.errors import UsageError
 
 TITLES = {

@@ -5,7 +5,11 @@ from typing import Any, NamedTuple
 from zsltool.errors import UsageError
 
 DEFAULT_BACKBONE = "vit_base_patch16_224.augreg2_in21k_ft_in1k"
-DEFAULT_METHOD = "psvma+"
+DEFAULT_METHOD = "psvma-hybrid"
+POOLED_METHOD = "prototype"
+"""The default where the features have no token maps."""
+PAPER_METHOD = "psvma+"
+"""The default with --preset paper."""
 IMAGENET_STATISTICS = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 
@@ -104,7 +108,7 @@ def paper_settings(method: str, dataset: str) -> dict[str, Any]:
             return dppn | DPPN_METHOD | {"width": 512, "values_per_attribute": values_per_attribute(dataset)}
         case "apn":
             return dppn
-    raise UsageError(f"{method} has no published recipe. Leave out --preset paper.")
+    raise UsageError(f"{method} has no published recipe. Leave out --preset paper, or give --method psvma+ or dppn.")
 
 
 def figures(unseen: float, seen: float, harmonic: float, zsl: float) -> dict[str, float]:

@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+from collections.abc import Collection
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
 Storage = Literal["float16", "int8", "pooled"]
+"""What users choose among. Given vectors, and the embeddings that `predict` keeps, are stored as "vectors"."""
 Precision = Literal["bfloat16", "float32"]
 
 
@@ -58,10 +60,39 @@ class Recipe(Frozen):
     pretraining: str
     """For people only: it is no part of the key."""
     depth: int
-    preprocessing: Preprocessing
+    preprocessing: Preprocessing | None
+    """None for vectors that no backbone of ours computed."""
     taps: tuple[Tap, ...]
     precision: Precision
-    storage: Storage
+    storage: Storage | Literal["vectors"]
+
+    @classmethod
+    def of_vectors(cls, width: int, name: str = "vectors", origin: str = "") -> "Recipe":
+        """One float32 vector an image. Vectors of another `origin` are kept apart."""
+        return cls(
+            backbone=name,
+            weights=origin,
+            pretraining="unknown (the vectors were given)",
+            depth=1,
+            preprocessing=None,
+            taps=(Tap(block=1, grid=(1, 1), width=width, prefix=0),),
+            precision="float32",
+            storage="vectors",
+        )
+
+    @property
+    def has_backbone(self) -> bool:
+        return self.preprocessing is not None
+
+    @property
+    def pixels(self) -> Preprocessing:
+        """The preprocessing of a recipe that has a backbone."""
+        assert self.preprocessing
+        return self.preprocessing
+
+    @property
+    def has_tokens(self) -> bool:
+        return self.storage in ("float16", "int8")
 
     @property
     def key(self) -> str:
@@ -71,8 +102,9 @@ class Recipe(Frozen):
     def blocks(self) -> tuple[int, ...]:
         return tuple(tap.block for tap in self.taps)
 
-    def select(self, blocks: tuple[int, ...] | None) -> tuple[Tap, ...]:
-        return tuple(tap for tap in self.taps if blocks is None or tap.block in blocks)
+    def only(self, blocks: Collection[int]) -> "Recipe":
+        """This recipe without its other blocks."""
+        return self.model_copy(update={"taps": tuple(tap for tap in self.taps if tap.block in blocks)})
 
     def same_network(self, other: "Recipe") -> bool:
         """Whether the two differ at most in which blocks they keep, and how."""
@@ -80,5 +112,7 @@ class Recipe(Frozen):
         return all(getattr(self, field) == getattr(other, field) for field in fields)
 
     def __str__(self) -> str:
+        if self.preprocessing is None:
+            return f"{self.backbone} of {self.taps[0].width} values"
         blocks = ",".join(map(str, self.blocks))
         return f"{self.backbone} at {self.preprocessing.size} px, blocks {blocks}, {self.storage}"

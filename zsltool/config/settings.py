@@ -1,9 +1,11 @@
-"""The settings that all methods share. A head's own settings extend one of these classes."""
+"""The four groups of settings: the head's, the protocol's, the optimiser's and fine-tuning's.
+
+Users give them in one flat list. They are sorted into their groups once, and then only read.
+"""
 
 import difflib
-import tomllib
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -39,11 +41,27 @@ OPERATIONAL = frozenset({"device", "accumulate", "checkpointing", "compile", "ch
 
 
 class Settings(BaseModel):
-    """What every method has."""
+    """One group of settings. A head's own settings extend this class."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
     )
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], method: str) -> Self:
+        """Validate those of the values that belong to this group, with one message for all that are wrong."""
+        try:
+            return cls.model_validate({key: value for key, value in values.items() if key in cls.model_fields})
+        except ValidationError as error:
+            problems: dict[str, str] = {}
+            for item in error.errors():
+                key, text = str(item["loc"][0]) if item["loc"] else "", item["msg"].removeprefix("Value error, ")
+                problems.setdefault(key, f"{key}={item['input']}: {text}" if key else text)
+            raise _wrong_settings(list(problems.values()), method) from None
+
+
+class ProtocolSettings(Settings):
+    """How any method is fitted and calibrated."""
 
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """Seeds the first weights, the order of images and the augmentation."""
@@ -60,28 +78,9 @@ class Settings(BaseModel):
     precision: Literal["auto", "bfloat16", "float32"] = "auto"
     """auto is bfloat16 where the device has instructions for it."""
 
-    @classmethod
-    def parse(cls, values: Mapping[str, Any], method: str) -> Self:
-        """Validate users' values, with one message for all that are wrong."""
-        try:
-            return cls.model_validate(values)
-        except ValidationError as error:
-            problems: dict[str, str] = {}
-            for item in error.errors():
-                key = str(item["loc"][0]) if item["loc"] else ""
-                if item["type"] == "extra_forbidden":
-                    close = difflib.get_close_matches(key, cls.model_fields, 1)
-                    text = f"{method} has no setting '{key}'" + (f" (did you mean '{close[0]}'?)" if close else "")
-                else:
-                    text = (f"{key}={item['input']}: " if key else "") + item["msg"].removeprefix("Value error, ")
-                problems.setdefault(key, text)
-            raise UsageError(
-                f"{'; '.join(problems.values())}. `zsltool settings --method {method}` lists the settings."
-            ) from None
-
 
 class TrainingSettings(Settings):
-    """What every method that takes gradient steps has."""
+    """The optimiser and schedule of a method that takes gradient steps."""
 
     epochs: PositiveInt | None = None
     """Passes over the training images. None: `passes`, kept between `min_steps` and `max_steps` steps."""
@@ -110,56 +109,93 @@ class TrainingSettings(Settings):
     track_test: bool = False
     """Also score the test images after each epoch, to show the test-tuned best epoch. It selects nothing."""
 
-    unfreeze: NonNegativeInt | Literal["all"] = 3
-    """finetune: how many of the backbone's last blocks to train."""
-    backbone_lr: PositiveFloat = 1e-5
-    """finetune: the last block's learning rate."""
-    layer_decay: Annotated[float, Field(gt=0, le=1)] = 0.75
-    """finetune: each earlier block's rate, as a share of the next one's."""
-    augment: Literal["auto", "none", "crop", "resized-crop"] = "auto"
-    """finetune: crop is PSVMA+'s augmentation and resized-crop DPPN's; both flip. auto is none where cached
-    tokens can stand in for the frozen blocks, and crop elsewhere."""
-    frozen_first: bool = False
-    """finetune: run the whole schedule once with the backbone frozen before training it."""
-    keep_better: bool = True
-    """finetune: keep the parent run's weights unless validation H rises."""
-
     accumulate: PositiveInt = 1
     """Split each batch into this many parts, to save memory."""
-    checkpointing: bool = False
-    """finetune: recompute the backbone's activations in the backward pass, to save memory."""
     compile: bool = False
     """Pass the training step through torch.compile."""
     checkpoint_seconds: NonNegativeFloat = 60
     """The time between checkpoints."""
 
 
-def read_overrides(config: Path | None, assignments: Iterable[str]) -> dict[str, Any]:
-    """The values of a TOML file, overridden by KEY=VALUE texts."""
-    values: dict[str, Any] = {}
-    if config is not None:
-        try:
-            values = tomllib.loads(config.read_text("utf-8-sig"))
-        except (OSError, ValueError) as error:
-            raise UsageError(f"--config {config} is not a readable TOML file: {error}") from None
-    values = {key.replace("-", "_"): value for key, value in values.items()}
-    return values | {key: parse_value(text) for key, text in map(split_assignment, assignments)}
+class FinetuneSettings(Settings):
+    """How the backbone is trained."""
+
+    unfreeze: NonNegativeInt | Literal["all"] = 3
+    """How many of the backbone's last blocks to train."""
+    backbone_lr: PositiveFloat = 1e-5
+    """The last block's learning rate."""
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = 0.75
+    """Each earlier block's rate, as a share of the next one's."""
+    augment: Literal["auto", "none", "crop", "resized-crop"] = "auto"
+    """crop is PSVMA+'s augmentation and resized-crop DPPN's; both flip. auto is none where cached
+    tokens can stand in for the frozen blocks, and crop elsewhere."""
+    frozen_first: bool = False
+    """Run the whole schedule once with the backbone frozen before training it."""
+    keep_better: bool = True
+    """Keep the parent run's weights unless validation H rises."""
+    checkpointing: bool = False
+    """Recompute the backbone's activations in the backward pass, to save memory."""
+
+    def unfrozen(self, last: int) -> range:
+        """The blocks to train, if the head reads none after `last`."""
+        return range(1 if self.unfreeze == "all" else max(last + 1 - self.unfreeze, 1), last + 1)
 
 
-def split_assignment(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not equals or not key.strip():
-        raise UsageError(f"'{text}' is not of the form KEY=VALUE, such as width=128.")
-    return key.strip().replace("-", "_"), value.strip()
+@dataclass(frozen=True)
+class RunSettings:
+    """All of a run's settings. A group that the run has no use for is None."""
+
+    head: Settings
+    protocol: ProtocolSettings
+    training: TrainingSettings | None
+    finetune: FinetuneSettings | None
+
+    @classmethod
+    def parse(
+        cls, values: Mapping[str, Any], method: str, head: type[Settings], trains: bool, finetunes: bool
+    ) -> "RunSettings":
+        """Sort the values into their groups. One that nothing would read is refused."""
+        own = head.parse(values, method)
+        # A head's settings may extend the optimiser's, to give them other defaults.
+        training = own if isinstance(own, TrainingSettings) else TrainingSettings.parse(values, method)
+        settings = cls(
+            own,
+            ProtocolSettings.parse(values, method),
+            training if trains else None,
+            FinetuneSettings.parse(values, method) if finetunes else None,
+        )
+        known = list(settings.values())
+        if problems := [_why_unused(key, known, method, trains) for key in values if key not in known]:
+            raise _wrong_settings(problems, method)
+        return settings
+
+    @property
+    def blocks(self) -> tuple[int, ...]:
+        """Those that the head reads, once a stage has settled them."""
+        assert self.protocol.blocks
+        return self.protocol.blocks
+
+    @property
+    def groups(self) -> list[Settings]:
+        return [group for group in (self.protocol, self.training, self.head, self.finetune) if group is not None]
+
+    def values(self) -> dict[str, Any]:
+        """Every setting in one flat list, as plain JSON."""
+        return {key: value for group in self.groups for key, value in group.model_dump(mode="json").items()}
+
+    def with_chosen(self, chosen: Mapping[str, Any]) -> "RunSettings":
+        """With values that validation chose for the head's open settings."""
+        return replace(self, head=self.head.model_copy(update=chosen))
 
 
-def as_list(values: Any) -> list[Any]:
-    """Several values, one value, or a text of values parted by commas."""
-    if isinstance(values, str):
-        return [value.strip() for value in values.split(",") if value.strip()]
-    return list(values) if isinstance(values, Iterable) else [values]
+def _why_unused(key: str, known: list[str], method: str, trains: bool) -> str:
+    if key in FinetuneSettings.model_fields and trains:
+        return f"only finetune reads '{key}' (for ablate, give --stage finetune)"
+    if key in TrainingSettings.model_fields or key in FinetuneSettings.model_fields:
+        return f"{method} takes no gradient steps, so it has no setting '{key}'"
+    close = difflib.get_close_matches(key, known, 1)
+    return f"{method} has no setting '{key}'" + (f" (did you mean '{close[0]}'?)" if close else "")
 
 
-def parse_value(text: str) -> str | None:
-    """A setting's type converts its text; only None needs a word of its own."""
-    return None if text in ("None", "null") else text
+def _wrong_settings(problems: list[str], method: str) -> UsageError:
+    return UsageError(f"{'; '.join(problems)}. `zsltool settings --method {method}` lists the settings.")

@@ -1,9 +1,9 @@
 """The one record that every reader fills and every stage reads."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,8 @@ class DataSource:
     """Classes of a user's folder to hold out whole."""
     class_vectors: str | None = None
     """ImageNet's class-vector file."""
+    features: str | None = None
+    """A file with a vector for each image, which then stand in for the images."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,10 @@ class ClassTable:
     encoding: list[dict[str, Any]]
     """How the columns of a table became `attributes`, as plain JSON, to treat added classes alike."""
 
+    def subset(self, rows: np.ndarray, seen: np.ndarray) -> "ClassTable":
+        """These classes, in this order, with other flags."""
+        return replace(self, names=tuple(self.names[row] for row in rows), seen=seen, attributes=self.attributes[rows])
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -50,10 +56,11 @@ class Dataset:
     source: DataSource
     classes: ClassTable
     images: Sequence[ImageRef]
+    """Empty where `vectors_file` stands in for them."""
     labels: np.ndarray
     """One row of `classes` an image."""
     train: np.ndarray
-    """Indices into `images`, as is `test`."""
+    """Indices into `labels`, as is `test`."""
     test: np.ndarray
     validation_folds: tuple[np.ndarray, ...]
     """Up to three sets of seen classes, each able to play the unseen ones. Empty with too few classes."""
@@ -61,3 +68,10 @@ class Dataset:
     """Whether this is a benchmark with exactly the official counts."""
     notes: tuple[str, ...] = ()
     """What every result on this data must mention, such as a split that is not the official one."""
+    split: Literal["ours", "given", "published"] = "published"
+    """Who chose the test images. A published split is used as it is, its few duplicates included."""
+    vectors_file: Path | None = None
+    keys: np.ndarray = field(default_factory=lambda: np.zeros(0, "S32"))
+    """A digest of each image's content, once a stage has read them."""
+    originals: np.ndarray | None = None
+    """For each image, the first one that is the same photograph, once a stage has looked for copies."""

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from zsltool.backbone.features import Features
 from zsltool.config.recipe import Tap
-from zsltool.config.settings import Settings, TrainingSettings
+from zsltool.config.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -66,9 +66,12 @@ Candidates = Iterator[tuple[dict[str, Any], Tensor]]
 class Head(nn.Module):
     """Subclass this, with `embed`, `score`, and `losses` or `fit` or both."""
 
-    Settings: ClassVar[type[Settings]] = TrainingSettings
+    Settings: ClassVar[type[Settings]] = Settings
+    """The head's own settings, which it finds in `self.settings`."""
     reads_tokens: ClassVar[bool] = True
     """False if pooled vectors are enough."""
+    training_defaults: ClassVar[Mapping[str, Any]] = {}
+    """Where the optimiser's settings for this head differ from those in `TrainingSettings`."""
     finetune_defaults: ClassVar[Mapping[str, Any]] = {"epochs": 1, "lr": 1e-4}
     """What changes in the settings when a trained head is fine-tuned."""
     gamma_decay: ClassVar[float] = 0
@@ -109,7 +112,7 @@ class Head(nn.Module):
         """Set up a fresh head from the training data, before any gradient step."""
 
     def fit(self, examples: Examples, classes: Classes) -> None:
-        """Whatever has a closed form. It runs after the gradient steps, if there are any."""
+        """Whatever has a closed form, computed afresh. It runs after the gradient steps, if there are any."""
 
     def search(self, examples: Examples, held_out: HeldOut, classes: Classes) -> Candidates:
         """Candidates for the settings left open, each with its scores of `held_out` against `classes.all`.

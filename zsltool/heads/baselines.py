@@ -1,20 +1,19 @@
 """`baseline`, both papers' pooled linear model, and `apn`, which adds a prototype for each attribute."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
 from zsltool.backbone.features import Features
-from zsltool.config.settings import TrainingSettings
+from zsltool.config.settings import Settings
 from zsltool.heads.base import AttentionMaps, Classes, Examples, Head, Losses, Task
 from zsltool.heads.layers import AttributeTargets, Centre, cosine, sample
 
 
-class BaselineSettings(TrainingSettings):
-    passes: PositiveInt = 20
+class BaselineSettings(Settings):
     scale: PositiveFloat = 10
     """`s`, which multiplies the cosines."""
     centre_attributes: bool = True
@@ -28,6 +27,7 @@ class Baseline(Head):
 
     Settings = BaselineSettings
     reads_tokens = False
+    training_defaults: ClassVar = {"passes": 20}
 
     def __init__(self, settings: BaselineSettings, task: Task) -> None:
         super().__init__(settings, task)
@@ -56,7 +56,6 @@ class Baseline(Head):
 
 
 class APNSettings(BaselineSettings):
-    passes: PositiveInt = 10
     lambda_attributes: NonNegativeFloat = 1
     """The weight of `‖â − a_y‖²`."""
 
@@ -66,6 +65,7 @@ class APN(Baseline):
 
     Settings = APNSettings
     reads_tokens = True
+    training_defaults: ClassVar = {"passes": 10}
 
     def __init__(self, settings: APNSettings, task: Task) -> None:
         super().__init__(settings, task)

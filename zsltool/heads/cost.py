@@ -1,13 +1,13 @@
 """Counting multiply-adds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from zsltool.backbone.features import Features
+from zsltool.config.recipe import Tap
 from zsltool.heads.base import Head
 
 
@@ -17,10 +17,16 @@ def _triangular_solve(matrix: tuple[int, ...], vectors: tuple[int, ...], **_: An
 
 def count(work: Callable[[], object]) -> int:
     """The multiply-adds of the matrix products and convolutions in `work`."""
+    from torch.utils.flop_counter import FlopCounterMode  # It is slow to import, and `predict` does without it.
+
     extra = {torch.ops.aten.linalg_solve_triangular: _triangular_solve}
     with FlopCounterMode(display=False, custom_mapping=extra) as counter:
         work()
     return counter.get_total_flops() // 2
+
+
+def blank_features(taps: Sequence[Tap], images: int, device: torch.device) -> Features:
+    return Features.of([torch.ones(images, tap.prefix + tap.patches, tap.width, device=device) for tap in taps], taps)
 
 
 @torch.enable_grad()  # The counter follows modules through autograd.
@@ -28,10 +34,5 @@ def multiply_adds(head: Head) -> int:
     """What one more image costs `embed`."""
     device = next(iter(head.state_dict().values()), torch.zeros(())).device
 
-    def blank(images: int) -> Features:
-        taps = head.task.taps
-        return Features.of(
-            [torch.ones(images, tap.prefix + tap.patches, tap.width, device=device) for tap in taps], taps
-        )
-
-    return count(lambda: head.eval().embed(blank(3))) - count(lambda: head.eval().embed(blank(2)))
+    two, three = (blank_features(head.task.taps, images, device) for images in (2, 3))
+    return count(lambda: head.eval().embed(three)) - count(lambda: head.eval().embed(two))

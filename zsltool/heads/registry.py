@@ -1,21 +1,26 @@
-"""Methods by name, and users' own as FILE.py:CLASS."""
+"""Methods by name, and users' own as FILE.py:CLASS. A method is a head's class, with its name and its code."""
 
 import difflib
-import sys
-import types
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from zsltool.config.recipe import fingerprint
+from zsltool.config import presets
+from zsltool.config.settings import RunSettings
 from zsltool.errors import UsageError, ZslError
 from zsltool.heads.base import Head
 from zsltool.heads.baselines import APN, Baseline
+from zsltool.heads.code import Sources, load_module, own_sources
 from zsltool.heads.dppn.head import DPPN
 from zsltool.heads.eszsl import ESZSL
 from zsltool.heads.prototype import Prototype
 from zsltool.heads.psvma.head import PSVMA
 
 METHODS: dict[str, type[Head]] = {
+    "psvma-hybrid": PSVMA,
     "psvma+": PSVMA,
+    "dppn-hybrid": DPPN,
     "dppn": DPPN,
     "baseline": Baseline,
     "apn": APN,
@@ -24,42 +29,69 @@ METHODS: dict[str, type[Head]] = {
 }
 
 
-def method_file(method: str) -> Path | None:
+def method_file(name: str) -> Path | None:
     """The file of a user's own method."""
-    path = method.rpartition(":")[0]
+    path = name.rpartition(":")[0]
     return Path(path) if path.endswith(".py") else None
 
 
-def full_method(method: str) -> str:
+def full_name(name: str) -> str:
     """A method's own spelling, or FILE.py:CLASS with an absolute path."""
-    if path := method_file(method):
+    if path := method_file(name):
         if not path.is_file():
-            raise UsageError(f"--method {method}: there is no file {path}.")
-        return f"{path.resolve()}:{method.rpartition(':')[2]}"
-    if method.lower() not in METHODS:
-        close = difflib.get_close_matches(method.lower(), METHODS, 1)
+            raise UsageError(f"--method {name}: there is no file {path}.")
+        return f"{path.resolve()}:{name.rpartition(':')[2]}"
+    if name.lower() not in METHODS:
+        close = difflib.get_close_matches(name.lower(), METHODS, 1)
         hint = f" (did you mean {close[0]}?)" if close else ""
-        raise UsageError(f"There is no method '{method}'{hint}. --method takes {', '.join(METHODS)} or FILE.py:CLASS.")
-    return method.lower()
+        raise UsageError(f"There is no method '{name}'{hint}. --method takes {', '.join(METHODS)} or FILE.py:CLASS.")
+    return name.lower()
 
 
-def head_class(method: str, code: bytes | None = None) -> type[Head]:
-    """For a user's own method, `code` is run in place of its file's present content."""
-    if (path := method_file(method)) is None:
-        if method not in METHODS:
-            raise ZslError(f"This zsltool has no method '{method}'. Upgrade zsltool.")
-        return METHODS[method]
-    code = path.read_bytes() if code is None else code
-    name = f"zsltool_method_{fingerprint(code.hex())[:16]}"
-    if name not in sys.modules:
-        module = sys.modules[name] = types.ModuleType(name)
-        module.__file__ = str(path)
-        try:
-            exec(compile(code, path, "exec"), vars(module))
-        except Exception as error:
-            del sys.modules[name]
-            raise ZslError(f"{path} failed to load ({type(error).__name__}: {error}). Mend the file.") from error
-    found = getattr(sys.modules[name], class_name := method.rpartition(":")[2], None)
-    if not (isinstance(found, type) and issubclass(found, Head)):
-        raise UsageError(f"{path} has no subclass of zsltool.heads.base.Head named '{class_name}'. Check --method.")
-    return found
+@dataclass(frozen=True)
+class Method:
+    name: str
+    head_type: type[Head]
+    sources: Sources | None = None
+    """For a user's own method: its file, and the neighbours that it imports."""
+
+    @classmethod
+    def named(cls, name: str) -> "Method":
+        """The method that a user names. Their own file is run."""
+        name = full_name(name)
+        return cls.of_sources(name, own_sources(path)) if (path := method_file(name)) else cls.built_in(name)
+
+    @classmethod
+    def built_in(cls, name: str) -> "Method":
+        if name not in METHODS:
+            raise ZslError(f"This zsltool has no method '{name}'. Upgrade zsltool.")
+        return cls(name, METHODS[name])
+
+    @classmethod
+    def of_sources(cls, name: str, sources: Sources) -> "Method":
+        """Run `sources` in place of what the method's files hold now."""
+        path, _, class_name = name.rpartition(":")
+        found = getattr(load_module(Path(path), sources), class_name, None)
+        if not (isinstance(found, type) and issubclass(found, Head)):
+            raise UsageError(f"{path} has no subclass of zsltool.heads.base.Head named '{class_name}'. Check --method.")
+        return cls(name, found, sources)
+
+    @property
+    def short_name(self) -> str:
+        return self.name.rpartition(":")[2].lower()
+
+    @property
+    def reads_word_vectors(self) -> bool:
+        return self.sources is not None or issubclass(self.head_type, PSVMA)
+
+    def settings(self, values: Mapping[str, Any], finetunes: bool = False) -> RunSettings:
+        """The method's defaults, under `values`."""
+        head = self.head_type
+        defaults = {"psvma+": presets.psvma_method(""), "dppn": presets.DPPN_METHOD}.get(self.name, {})
+        values = {**head.training_defaults, **defaults, **values}
+        return RunSettings.parse(values, self.name, head.Settings, not head.is_closed_form(), finetunes)
+
+    def usable(self, values: Mapping[str, Any], finetunes: bool = False) -> dict[str, Any]:
+        """Those of the values that this method and stage read."""
+        known = self.settings({}, finetunes).values()
+        return {key: value for key, value in values.items() if key in known}

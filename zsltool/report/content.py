@@ -1,7 +1,9 @@
 """What the figures and pages show, as plain arrays and images. Accuracies are in percent."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from PIL.Image import Image
@@ -11,13 +13,27 @@ from zsltool.report.tables import Spread, Table
 METRICS = {"unseen": "U", "seen": "S", "harmonic": "H", "zsl": "ZSL", "ausuc": "AUSUC"}
 """Each metric's key, as in `eval --json`, and its title."""
 
+
+def reliability_notes(result: Mapping[str, Any]) -> list[str]:
+    """What `eval` found of the probabilities and of the answer none, in words."""
+    if result["calibration_error"] is None:
+        return []
+    accepted = f"{result['accepted_at_95']:.0f}% of the test images can be accepted at 95% accuracy"
+    if least := result["probability_at_95"]:
+        accepted += f", those with a probability of {math.floor(100 * least) / 100:.2f} or more"
+    notes = [f"Probabilities: the calibration error is {result['calibration_error']:.3f}, and {accepted}."]
+    if result["answered_none"] is not None:
+        notes.append(f"The answer was none of these for {result['answered_none']:.1f}% of the test images.")
+    return notes
+
+
 Box = tuple[float, float, float, float]
 """Left, top, right and bottom, in a photograph's pixels."""
 
 
 @dataclass(frozen=True)
 class Scores:
-    """One result. `intervals` maps keys of METRICS to the ends of a 95% bootstrap interval."""
+    """One result. `intervals` maps keys of METRICS to the ends of a 95% interval over classes."""
 
     unseen: float | None = None
     seen: float | None = None

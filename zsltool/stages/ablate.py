@@ -19,12 +19,16 @@ from zsltool.config.ablations import Row
 from zsltool.config.workspace import Location, Workspace
 from zsltool.console import say
 from zsltool.errors import UsageError, ZslError
+from zsltool.heads.registry import Method
 from zsltool.stages.ablation_results import SUFFIXES, check_export, export, summarize_row
 from zsltool.stages.inputs import choose_extraction
-from zsltool.stages.jobs import Config, Method, Request
+from zsltool.stages.requests import Config, Request
 from zsltool.stages.train import train_on
 from zsltool.store.ablations import Ablations
-from zsltool.store.run import RunFolder, Runs
+from zsltool.store.models import run_method, users_method
+from zsltool.store.outputs import Outputs
+from zsltool.store.run import RunFolder
+from zsltool.store.runs import Runs
 
 Stage = Callable[..., RunFolder]
 MOST_CELLS = 10_000
@@ -46,6 +50,8 @@ def ablate(
     preset: str | None = None,
     word_vectors: Location = None,
     config: Config = None,
+    overwrite: bool = False,
+    trust_code: bool = False,
     workspace: Workspace | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
@@ -57,6 +63,7 @@ def ablate(
     exports = [Path(path) for path in out if path]
     for path in exports:
         check_export(path)
+    (outputs := Outputs("ablate", overwrite)).check(*exports)
     if (table is None) == (not grid):
         raise UsageError(f"Give either --grid KEY=A,B or one of {', '.join(ablations.TITLES)}.")
     if stage not in ("train-head", "finetune") or (run and stage != "finetune"):
@@ -67,21 +74,20 @@ def ablate(
 
     if run:
         parent = Runs(workspace.runs_dir).find(run)
-        recipe, data_name, request = (
-            parent.plan.recipe,
-            parent.plan.source.dataset,
-            replace(request, method=parent.plan.method),
-        )
+        recipe, data_name, usual = parent.plan.recipe, parent.plan.source.dataset, run_method(parent, trust_code)
     else:
         extraction = choose_extraction(dataset, backbone, workspace)
         recipe, data_name = extraction.entry.recipe, extraction.source.dataset
+        usual = replace(request, method=ablations.table_method(table) if table else request.method).chosen_method(
+            recipe.has_tokens
+        )
     if stage == "train-head":
         make: Stage = partial(train_on, extraction)
     else:
         from zsltool.stages.finetune import finetune_fresh, finetune_run
 
         make = (
-            partial(finetune_run, parent, dataset, backbone)
+            partial(finetune_run, parent, dataset, backbone, trust_code=trust_code)
             if run
             else partial(finetune_fresh, data_name, recipe.backbone)
         )
@@ -96,7 +102,10 @@ def ablate(
         )
     name = name or re.sub(r"[^\w+-]+|^\W", "_", f"{Path(data_name).name}-{table or '-'.join(grid or ())}")[:100]
     Runs(workspace.runs_dir).named(name)
-    cells = [(at, cell) for at, row in enumerate(rows) for cell in _cells(row, request, data_name, seeds, bool(table))]
+    finetunes = stage == "finetune"
+    cells = [
+        (at, cell) for at, row in enumerate(rows) for cell in _cells(row, request, usual, data_name, seeds, finetunes)
+    ]
 
     parallel = joblib.Parallel(jobs or torch.cuda.device_count() or None, return_as="generator")
     outcomes: list[list[RunFolder | str]] = [[] for _ in rows]
@@ -118,24 +127,26 @@ def ablate(
     results = {"name": name, "title": title, "notes": notes, "rows": summaries}
     store = Ablations(workspace.runs_dir)
     store.write(results)
-    for path in (*(store.file(name).with_suffix(suffix) for suffix in SUFFIXES if suffix != ".json"), *exports):
-        export(results, path)
+    for path in (store.file(name).with_suffix(suffix) for suffix in SUFFIXES if suffix != ".json"):
+        export(results, path, Outputs("ablate", overwrite=True))
+    for path in exports:
+        export(results, path, outputs)
     return results
 
 
-def _cells(row: Row, request: Request, dataset: str, seeds: int, named: bool) -> list[Request]:
-    """A row's request for each seed. A setting that no method has is refused before any work."""
-    overrides, method = dict(request.overrides), Method.named(row.method or request.method)
-    if row.method and named:
-        request.settings(Method.named(request.method), dataset)
-        overrides = {key: value for key, value in overrides.items() if key in method.head_type.Settings.model_fields}
-    cell = replace(request, method=method.name, overrides=overrides | dict(row.settings), becomes_current=False)
-    first = replace(cell, overrides=overrides).settings(method, dataset).seed
-    if unknown := row.settings.keys() - method.head_type.Settings.model_fields.keys():
-        replace(cell, overrides=dict.fromkeys(unknown)).settings(method, dataset)
+def _cells(row: Row, request: Request, method: Method, dataset: str, seeds: int, finetunes: bool) -> list[Request]:
+    """A row's request for each seed. A setting that nothing would read is refused before any work."""
+    overrides, own = dict(request.overrides), users_method(row.method) if row.method else method
+    if row.method and request.method:  # The row departs from the table's method, and takes what settings it can.
+        request.settings(method, dataset, finetunes=finetunes)
+        overrides = own.usable(overrides, finetunes)
+    words = request.word_vectors if own.reads_word_vectors or not row.method else None
+    cell = replace(request, method=own.name, overrides=overrides, word_vectors=words, becomes_current=False)
+    first = cell.settings(own, dataset, finetunes=finetunes).protocol.seed
+    own.settings(dict.fromkeys(row.settings.keys() - own.usable(row.settings, finetunes).keys()), finetunes)
     if "seed" in row.settings:
-        return [cell]
-    return [replace(cell, overrides={**cell.overrides, "seed": first + n}) for n in range(seeds)]
+        return [replace(cell, overrides=overrides | dict(row.settings))]
+    return [replace(cell, overrides={**overrides, **row.settings, "seed": first + n}) for n in range(seeds)]
 
 
 @contextmanager

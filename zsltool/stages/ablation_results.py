@@ -12,7 +12,7 @@ from zsltool.report import content
 from zsltool.report.content import METRICS
 from zsltool.report.tables import RENDERERS, Spread, Table, render
 from zsltool.stages.evaluate import evaluate
-from zsltool.store.files import write_bytes
+from zsltool.store.outputs import Outputs
 from zsltool.store.run import RunFolder
 
 SUFFIXES = (*RENDERERS, ".json")
@@ -62,7 +62,7 @@ def ablation_table(results: Mapping[str, Any]) -> Table:
         ),
         [
             (
-                row["name"] + " (failed)" * bool(row["errors"]),
+                f"{row['name']} (failed)" if row["errors"] else row["name"],
                 *(_spread(row, key) for key in ours),
                 *(None if row[key] is None else row[key] / unit for key, (_, unit) in costs.items()),
                 *(row["paper"].get(key) for key in published),
@@ -91,7 +91,8 @@ def check_export(path: Path) -> None:
         raise UsageError(f"--out {path}: end the name in one of {', '.join(SUFFIXES)}.")
 
 
-def export(results: Mapping[str, Any], path: Path) -> None:
+def export(results: Mapping[str, Any], path: Path, outputs: Outputs) -> None:
     as_json = path.suffix.lower() == ".json"
     text = json.dumps(results["rows"], indent=1) if as_json else render(ablation_table(results), path.suffix)
-    write_bytes(path, text.encode())
+    with outputs.writing(path) as partial:
+        partial.write_bytes(text.encode())

@@ -11,7 +11,7 @@ import torch
 from zsltool.backbone.loading import RANDOM
 from zsltool.bench.cases import Cases
 from zsltool.bench.timing import matrix_rate
-from zsltool.config.presets import DEFAULT_BACKBONE, DEFAULT_METHOD
+from zsltool.config.presets import DEFAULT_BACKBONE, PAPER_METHOD
 from zsltool.console import say
 from zsltool.errors import UsageError
 from zsltool.runtime.hardware import Hardware, memory_advice
@@ -34,7 +34,7 @@ def bench(
     if unknown := [case for case in cases if case not in CASES]:
         raise UsageError(f"There is no case '{unknown[0]}'. --cases takes {', '.join(CASES)}.")
     hardware = Hardware.choose(device, precision)
-    choices = feature_choices(backbone, RANDOM, None, None, None, None, DEFAULT_METHOD, precision)
+    choices = feature_choices(backbone, RANDOM, None, None, None, None, PAPER_METHOD, precision)
     network, recipe = prepare_network(choices, hardware)
     if not network.can_resume or len(recipe.taps) < 3:
         raise UsageError(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from zsltool.config.settings import as_list
+from zsltool.config.overrides import as_list
 from zsltool.config.workspace import Location, Workspace
 from zsltool.console import progress
 from zsltool.data.images import find_images, open_image
@@ -21,7 +21,7 @@ from zsltool.report import content
 from zsltool.report.drawing import FIGURE_SUFFIXES, save_figure
 from zsltool.report.explanation import explanation_figure
 from zsltool.stages.predict import Classifier, load
-from zsltool.training.scoring import embed
+from zsltool.store.outputs import Outputs
 
 ATTRIBUTES_SHOWN, MOST_ATTRIBUTES = 5, 36
 
@@ -46,22 +46,24 @@ def explanation(
 ) -> content.Explanation:
     """Without `attributes`, those that most separate the prediction from the runner-up, either way."""
     table, reader, photo = classifier.classes, classifier.reader, open_image(image)
-    features = classifier.features([classifier.pixels(photo)])
-    scores = classifier.scores(embed(classifier.head, features, classifier.hardware))
-    calibrated = classifier.calibrated(scores)[0]
+    model, encoder = classifier.model, classifier.model.encoder
+    assert encoder
+    features = encoder.features(encoder.decode([image]).batch)
+    scores = model.scores(embedding := model.embed(features))
+    calibrated = model.answers(embedding, scores).scores[0]
     first, second = np.argsort(-calibrated, kind="stable")[:2]
     difference = reader.deviations[first] - reader.deviations[second]
     evidence = reader.directions(scores)[0] * difference
     strongest = np.argsort(-np.abs(evidence), kind="stable")[:ATTRIBUTES_SHOWN].tolist()
     shown = list(attributes) or sorted(strongest, key=lambda at: -evidence[at])
-    with torch.no_grad(), classifier.hardware.autocast():
-        views = classifier.head.views(features, classifier.attributes)
+    with torch.no_grad(), model.hardware.autocast():
+        views = model.head.views(features, model.attributes)
     predicted, runner_up = (
         content.Candidate(table.names[row], float(calibrated[row]), bool(table.seen[row])) for row in (first, second)
     )
     return content.Explanation(
         photo,
-        centre_region(photo.size, classifier.recipe.preprocessing),
+        centre_region(photo.size, encoder.recipe.pixels),
         predicted,
         runner_up,
         [table.attribute_names[at] for at in shown],
@@ -82,9 +84,9 @@ def _targets(paths: Sequence[Path], out: Path, kind: str) -> list[Path]:
     if out.is_dir() or not out.suffix:
         stems = [out / f"{path.stem}-explained" for path in paths]
     else:
-        stems = [out.with_name(out.stem + f"-{path.stem}" * (len(paths) > 1)) for path in paths]
+        stems = [out.with_name(f"{out.stem}-{path.stem}" if len(paths) > 1 else out.stem) for path in paths]
     repeated = len({str(stem).lower() for stem in stems}) < len(stems)
-    targets = [Path(f"{stem}{f'-{n}' * repeated}.{kind}") for n, stem in enumerate(stems, 1)]
+    targets = [Path(f"{stem}-{n}.{kind}" if repeated else f"{stem}.{kind}") for n, stem in enumerate(stems, 1)]
     if clash := {target.resolve() for target in targets} & {path.resolve() for path in paths}:
         raise UsageError(f"The figure would overwrite the image {clash.pop()}. Choose another --out.")
     return targets
@@ -98,6 +100,7 @@ def explain(
     format: str = "png",
     attributes: Sequence[str] = (),
     add_classes: Location = None,
+    overwrite: bool = False,
     device: str = "auto",
     trust_code: bool = False,
     workspace: Workspace | None = None,
@@ -107,14 +110,18 @@ def explain(
     if not (paths := list(find_images(Path(image) for image in given if image))):
         raise ZslError("There is no image in what was given. Give image files, or folders that hold some.")
     classifier = load(run, add_classes=add_classes, device=device, trust_code=trust_code, workspace=workspace)
+    if classifier.model.encoder is None:
+        raise ZslError(f"{classifier.run.name} was trained on given vectors, and `explain` needs images.")
     chosen = find_attributes(as_list(attributes), classifier.classes.attribute_names)
     targets = _targets(paths, Path(out or "explanations"), format)
-    results, problems = [], Problems()
+    outputs, results, problems = Outputs("explain", overwrite), [], Problems()
+    outputs.check(*targets)
     with progress("Explaining", len(paths)) as advance:
         for path, target in zip(paths, targets, strict=True):
             with problems.gathered():
                 found = explanation(classifier, ImageRef(path), chosen)
-                save_figure(explanation_figure(found), target)
+                with outputs.writing(target) as partial:
+                    save_figure(explanation_figure(found), partial)
                 results.append(
                     {
                         "image": str(path),

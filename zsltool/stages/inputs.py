@@ -2,17 +2,18 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from zsltool.config.overrides import as_list
 from zsltool.config.recipe import Recipe
-from zsltool.config.settings import as_list
 from zsltool.config.workspace import Location, Workspace
+from zsltool.data.copies import find_originals, without_leaks
 from zsltool.data.record import Dataset, DataSource
-from zsltool.data.sources import BENCHMARKS, leaks, make_source
+from zsltool.data.sources import BENCHMARKS, make_source
 from zsltool.errors import UsageError, ZslError
 from zsltool.store.cache import Cache, Extraction
 from zsltool.store.run import RunFolder
@@ -31,59 +32,65 @@ def command_line(command: str, options: Mapping[str, Any]) -> str:
 
 
 def source_options(source: DataSource) -> dict[str, Any]:
-    return {
-        "dataset": source.dataset,
-        "data_root": source.data_root if source.dataset in BENCHMARKS else None,
-        "unseen": source.unseen or None,
-        "class_vectors": source.class_vectors,
-    }
+    options = {name: value or None for name, value in asdict(source).items()}
+    return options | {"data_root": source.data_root if source.dataset in BENCHMARKS else None}
 
 
 def extract_command(extraction: Extraction, **changes: Any) -> str:
     """The command that made these features, with some options changed."""
     choices = extraction.choices | changes
-    choices["blocks"] = tuple(choices["blocks"] or ()) or None
+    choices["blocks"] = tuple(choices.get("blocks") or ()) or None
     return command_line("extract", source_options(extraction.source) | choices)
 
 
-def choose_source(
-    dataset: Location, unseen: Sequence[str], class_vectors: Location, workspace: Workspace
-) -> DataSource:
-    """The data set named, or else the current one."""
-    vectors, unseen = Path(class_vectors) if class_vectors else None, as_list(unseen)
+def choose_source(dataset: Location, workspace: Workspace, **given: Any) -> DataSource:
+    """The data set named, or else the current one. `given` are the options that say how to read it."""
+    given = {name: as_list(value) if name == "unseen" else value for name, value in given.items() if value}
     if dataset is not None:
-        return make_source(str(dataset), workspace.data_root, unseen, vectors)
+        return make_source(str(dataset), workspace.data_root, **given)
     extractions = Cache(workspace.cache_dir).extractions()
     if not extractions:
         raise UsageError(f"Name the data: --dataset {'|'.join(BENCHMARKS)}|FOLDER.")
-    current = extractions[0].source
-    root = workspace.data_root if workspace.data_root_given else Path(current.data_root)
-    earlier_vectors = Path(current.class_vectors) if current.class_vectors else None
-    return make_source(current.dataset, root, unseen or current.unseen, vectors or earlier_vectors)
+    return _moved(extractions[0].source, None, workspace, **given)
+
+
+def _moved(source: DataSource, dataset: Location, workspace: Workspace, **given: Any) -> DataSource:
+    root = workspace.data_root if workspace.data_root_given else Path(source.data_root)
+    options: dict[str, Any] = asdict(source) | given | {"dataset": str(dataset or source.dataset), "data_root": root}
+    return make_source(**options)
 
 
 def run_source(run: RunFolder, dataset: Location, workspace: Workspace) -> DataSource:
     """The data set that a run was trained on, which --dataset or --data-root finds after a move."""
-    source = run.plan.source
-    root = workspace.data_root if workspace.data_root_given else Path(source.data_root)
-    named = source.dataset if dataset is None or str(dataset) == run.plan.dataset else str(dataset)
-    return make_source(named, root, source.unseen, Path(source.class_vectors) if source.class_vectors else None)
+    is_its_name = str(dataset) == run.plan.dataset and not Path(run.plan.dataset).is_dir()
+    return _moved(run.plan.source, None if is_its_name else dataset, workspace)
+
+
+def _dataset_meant(dataset: str, extractions: Sequence[Extraction]) -> str:
+    """A benchmark or a path. Where no such folder is here, the one extracted folder that has this name."""
+    if dataset.lower() in BENCHMARKS:
+        return dataset.lower()
+    path = Path(dataset).expanduser()
+    namesakes = sorted({e.source.dataset for e in extractions if Path(e.source.dataset).name == dataset})
+    if path.is_dir() or not namesakes:
+        return str(path.resolve())
+    if len(namesakes) > 1:
+        raise UsageError(f"Several data sets are named {dataset}: {', '.join(namesakes)}. Give --dataset the path.")
+    return namesakes[0]
 
 
 def find_extraction(dataset: Location, backbone: str | None, workspace: Workspace) -> Extraction | None:
     """The latest extraction of this data set with this backbone; either may be left open."""
+    extractions = Cache(workspace.cache_dir).extractions()
+    meant = None if dataset is None else _dataset_meant(str(dataset), extractions)
 
     def matches(extraction: Extraction) -> bool:
         source, name = extraction.source, extraction.entry.recipe.backbone
-        folder = Path(source.dataset)
-        named = dataset is None or str(dataset).lower() == source.dataset
-        if not named and folder.is_absolute():
-            named = folder == Path(str(dataset)).resolve() or folder.name == str(dataset)
         moved = workspace.data_root_given and source.dataset in BENCHMARKS
         moved = moved and Path(source.data_root) != workspace.data_root.resolve()
-        return named and not moved and backbone in (None, name, name.partition(".")[0])
+        return meant in (None, source.dataset) and not moved and backbone in (None, name, name.partition(".")[0])
 
-    return next(filter(matches, Cache(workspace.cache_dir).extractions()), None)
+    return next(filter(matches, extractions), None)
 
 
 def choose_extraction(dataset: Location, backbone: str | None, workspace: Workspace) -> Extraction:
@@ -99,9 +106,16 @@ def choose_extraction(dataset: Location, backbone: str | None, workspace: Worksp
     return found
 
 
-def with_blocks(extraction: Extraction, blocks: Sequence[int], tokens: bool, workspace: Workspace) -> Extraction:
+def with_blocks(
+    extraction: Extraction, blocks: Sequence[int], method: str, tokens: bool, workspace: Workspace
+) -> Extraction:
     """This extraction, or another of the same images and network, that holds what a head reads."""
     recipe = extraction.entry.recipe
+    if tokens and not recipe.has_backbone:
+        raise ZslError(
+            f"{method} reads token maps, and these features are one given vector an image. Choose a method that "
+            "reads pooled vectors, such as --method prototype, or run `zsltool extract` on the images."
+        )
     if max(blocks) > recipe.depth:
         raise UsageError(f"{recipe.backbone} has blocks 1 to {recipe.depth}, and no block {max(blocks)}.")
     for other in (extraction, *Cache(workspace.cache_dir).extractions()):
@@ -117,7 +131,7 @@ def with_blocks(extraction: Extraction, blocks: Sequence[int], tokens: bool, wor
 
 
 def serves(offered: Recipe, wanted: Recipe, blocks: Sequence[int], tokens: bool) -> bool:
-    enough = set(blocks) <= set(offered.blocks) and not (tokens and offered.storage == "pooled")
+    enough = set(blocks) <= set(offered.blocks) and not (tokens and not offered.has_tokens)
     return enough and offered.same_network(wanted)
 
 
@@ -125,18 +139,21 @@ def list_problems(heading: str, problems: Sequence[str]) -> ZslError:
     return ZslError("\n  ".join([heading, *problems]))
 
 
-def readable_keys(dataset: Dataset, workspace: Workspace) -> np.ndarray:
-    keys, problems = Cache(workspace.cache_dir).keys(dataset)
-    if problems:
-        raise list_problems("Some images cannot be read. Mend them, then run `zsltool extract`.", problems)
-    refuse_leaks(dataset, keys)
-    return keys
+def with_keys(data: Dataset, workspace: Workspace, problems: list[str] | None = None) -> Dataset:
+    """The data set with its images' keys, and no copy of a training image in its test.
 
-
-def refuse_leaks(dataset: Dataset, keys: np.ndarray, problems: Sequence[str] = ()) -> None:
-    """A benchmark is used as published, its few duplicates included: `check` counts them."""
-    if dataset.source.dataset not in BENCHMARKS and (leaked := leaks(dataset, keys)):
-        raise list_problems("Some images are in both train and test.", [*leaked, *problems])
+    Files that cannot be read are added to `problems`. Without that list, they are an error.
+    """
+    cache = Cache(workspace.cache_dir)
+    keys, unreadable = cache.keys(data)
+    if problems is not None:
+        problems += unreadable
+    elif unreadable:
+        raise list_problems("Some images cannot be read. Mend them, then run `zsltool extract`.", unreadable)
+    data = replace(data, keys=keys)
+    if data.split == "published":
+        return data
+    return without_leaks(data, find_originals(keys, cache.thumbnails(data) if data.images else None))
 
 
 def complete_rows(extraction: Extraction, keys: np.ndarray) -> Rows:

@@ -8,13 +8,13 @@ from typing import Any
 from zsltool.config.workspace import Location, Workspace
 from zsltool.data.sources import check_dataset
 from zsltool.errors import ZslError
-from zsltool.report.content import METRICS
-from zsltool.stages.evaluate import evaluate
+from zsltool.stages.evaluate import evaluation
 from zsltool.stages.inputs import choose_source
 from zsltool.store import shards
 from zsltool.store.cache import Cache
 from zsltool.store.files import folder_size
-from zsltool.store.run import RunFolder, Runs
+from zsltool.store.run import RunFolder
+from zsltool.store.runs import Runs
 
 
 def check(
@@ -22,10 +22,14 @@ def check(
     *,
     unseen: Sequence[str] = (),
     class_vectors: Location = None,
+    features: Location = None,
     workspace: Workspace | None = None,
 ) -> dict[str, Any]:
     """What `check --json` prints: the counts, `problems` and `notes`."""
-    return asdict(check_dataset(choose_source(dataset, unseen, class_vectors, workspace or Workspace())))
+    source = choose_source(
+        dataset, workspace or Workspace(), unseen=unseen, class_vectors=class_vectors, features=features
+    )
+    return asdict(check_dataset(source))
 
 
 def download(dataset: str, *, workspace: Workspace | None = None) -> list[Path]:
@@ -40,9 +44,11 @@ def _describe(run: RunFolder, current: str | None) -> dict[str, Any]:
     try:
         plan = run.plan
         item |= {"stage": plan.stage, "method": plan.method, "dataset": plan.dataset, "backbone": plan.recipe.backbone}
+        item["code"] = plan.code[:8] or "unknown"
         if run.finished:
-            result = evaluate(run)
-            item |= {key: result[key] for key in (*METRICS, "gamma", "gamma_source", "measured_on", "notes")}
+            found = evaluation(run)
+            item |= found.test | found.estimates | {"gamma": found.gamma, "gamma_source": found.gamma_source}
+            item |= {"measured_on": "validation" if found.estimates else "test", "notes": found.notes}
             item |= {"status": "finished", "seconds": run.record.seconds, "settings": run.record.settings}
     except ZslError as error:
         item |= {"status": "unreadable", "problem": str(error)}
@@ -57,7 +63,7 @@ def list_runs(names: Sequence[str] = (), *, workspace: Workspace | None = None) 
 
 def remove_runs(names: Sequence[str], *, workspace: Workspace | None = None) -> list[str]:
     runs = Runs((workspace or Workspace()).runs_dir)
-    found = list(dict.fromkeys(map(runs.find, names)))
+    found = list(dict.fromkeys(map(runs.exactly, names)))
     for run in found:
         run.remove()
     return [run.name for run in found]

@@ -15,7 +15,6 @@ from zsltool.config.workspace import Location
 from zsltool.errors import UsageError
 from zsltool.runtime.hardware import Hardware
 from zsltool.store.cache import Cache, Entry
-from zsltool.store.files import locked
 
 IMAGE_SIZES = range(16, 2049)
 
@@ -61,8 +60,8 @@ def prepare_network(choices: dict[str, Any], hardware: Hardware) -> tuple[Backbo
     size = (paper.size if paper else 224) if size is None else size
     if size not in IMAGE_SIZES:
         raise UsageError(f"--image-size is between {IMAGE_SIZES[0]} and {IMAGE_SIZES[-1]}, not {size}.")
-    plan = Preprocessing(**(paper.preprocessing(size) if paper else loading.own_preprocessing(name, size)))
-    network = loading.load_backbone(name, choices["weights"], plan)
+    preprocessing = Preprocessing(**(paper.preprocessing(size) if paper else loading.own_preprocessing(name, size)))
+    network = loading.load_backbone(name, choices["weights"], preprocessing)
     blocks = choices["blocks"] or network.default_blocks
     if blocks[0] < 1 or blocks[-1] > network.depth:
         raise UsageError(f"{name} has blocks 1 to {network.depth}. Choose --blocks among them.")
@@ -75,7 +74,7 @@ def prepare_network(choices: dict[str, Any], hardware: Hardware) -> tuple[Backbo
         weights=loading.digest(network),
         pretraining=loading.pretraining(name, choices["weights"]),
         depth=network.depth,
-        preprocessing=plan,
+        preprocessing=preprocessing,
         taps=taps,
         precision=hardware.precision,
         storage=storage,  # type: ignore[arg-type]
@@ -85,8 +84,6 @@ def prepare_network(choices: dict[str, Any], hardware: Hardware) -> tuple[Backbo
 def store_network(network: Backbone, recipe: Recipe, cache: Cache, hardware: Hardware) -> Entry:
     """The recipe's cache entry, made if need be."""
     entry = cache.entry(recipe)
-    if hardware.is_first and not entry.exists:
-        with locked(entry.folder):
-            if not entry.exists:
-                entry.create(recipe, safetensors.torch.save(network.state_dict()))
+    if hardware.is_first:
+        entry.create(recipe, lambda: safetensors.torch.save(network.state_dict()))
     return hardware.broadcast(entry)

@@ -13,21 +13,22 @@ from zsltool.data.images import open_image
 from zsltool.data.record import ClassTable, ImageRef
 from zsltool.data.sources import open_dataset
 from zsltool.errors import UsageError, ZslError
-from zsltool.metrics import Outcomes, bootstrap, class_accuracies
+from zsltool.metrics import Outcomes, class_accuracies
 from zsltool.report import content
 from zsltool.report.ablation import ablation_figure
 from zsltool.report.drawing import FIGURE_SUFFIXES, save_figure
 from zsltool.report.pages import ablation_page, report_page
 from zsltool.stages.ablation_results import ablation_content
-from zsltool.stages.evaluate import Evaluation, evaluation
+from zsltool.stages.evaluate import Evaluation, evaluation, weak_classes_note
 from zsltool.stages.explain import explanation
 from zsltool.stages.inputs import run_source
 from zsltool.stages.predict import Classifier, load
 from zsltool.stages.sweep import curve_content
 from zsltool.store.ablations import Ablations
 from zsltool.store.cache import Cache
-from zsltool.store.files import write_bytes
+from zsltool.store.outputs import Outputs
 from zsltool.store.run import EMBEDDINGS, POOLED, REPORT, RunFolder
+from zsltool.uncertainty import class_intervals
 
 SAMPLE_IMAGES, CONFUSIONS, EXAMPLES, MAPPED_CLASSES, MAPPED_IMAGES = 3000, 12, 3, 10, 30
 
@@ -38,6 +39,7 @@ def write_report(
     ablation: str | None = None,
     out: Location = None,
     dataset: Location = None,
+    overwrite: bool = False,
     device: str = "auto",
     trust_code: bool = False,
     workspace: Workspace | None = None,
@@ -51,8 +53,11 @@ def write_report(
     target = Path(out) if out else None
     if target and (target.is_dir() or not target.suffix):
         target /= REPORT
+    outputs = Outputs("report", overwrite or target is None)
+    outputs.check(*([target] if target else []))
     if ablation and run is None and target and target.suffix.lower() in FIGURE_SUFFIXES:
-        save_figure(ablation_figure(plotted[0]), target)
+        with outputs.writing(target) as partial:
+            save_figure(ablation_figure(plotted[0]), partial)
         return target
     if target and target.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"--out {target}: a report is an HTML file. End its name in .html.")
@@ -65,7 +70,8 @@ def write_report(
             target or classifier.run.folder / REPORT,
             report_page(_content(classifier, plotted, dataset, workspace)),
         )
-    write_bytes(target, page.encode())
+    with outputs.writing(target) as partial:
+        partial.write_bytes(page.encode())
     return target
 
 
@@ -111,7 +117,8 @@ def _content(
 
 def _headline(result: Evaluation, more_notes: list[str]) -> content.Headline:
     figures = result.result(sweep_gamma=True)
-    notes = [*result.notes, *more_notes, f"The backbone's pretraining: {figures['pretraining']}."]
+    notes = [*content.reliability_notes(figures), *weak_classes_note(result.weak_classes), *result.notes]
+    notes += [*more_notes, f"The backbone's pretraining: {figures['pretraining']}."]
     if result.gamma_source != "validation":
         notes.append(f"γ was not chosen on this run's validation classes (source: {result.gamma_source}).")
     if best := figures.get("test_tuned_epoch"):
@@ -120,12 +127,13 @@ def _headline(result: Evaluation, more_notes: list[str]) -> content.Headline:
     def scores(values: Mapping[str, Any] | None, **more: Any) -> content.Scores | None:
         return content.Scores(**values, **more) if values else None
 
-    intervals = bootstrap(result.outcomes, result.seen, result.gamma) if result.curve else {}
     tuned = figures["test_tuned"]
-    at_best = bootstrap(result.outcomes, result.seen, tuned["gamma"]) if tuned else {}
+    at_best = class_intervals([(result.outcomes, result.seen)], tuned["gamma"]) if tuned else {}
     return content.Headline(
-        honest=None if result.is_estimate else scores(result.test, gamma=result.gamma, intervals=intervals),
-        validation=scores(figures["validation"], gamma=result.gamma),
+        honest=scores(result.test, gamma=result.gamma, intervals=result.intervals)
+        if len(result.outcomes.labels)
+        else None,
+        validation=scores(figures["validation"], gamma=result.gamma, intervals=figures["validation_intervals"] or {}),
         test_tuned=scores(tuned, intervals={key: ends for key, ends in at_best.items() if key in tuned}),
         paper=scores(figures["paper"]),
         notes=notes,
@@ -134,6 +142,8 @@ def _headline(result: Evaluation, more_notes: list[str]) -> content.Headline:
 
 def _test_images(run: RunFolder, dataset: Location, workspace: Workspace) -> tuple[dict[int, ImageRef], list[str]]:
     """Some test images that are still as the run saw them, by their row; and a note if there are none."""
+    if not run.plan.recipe.has_backbone:
+        return {}, ["The run was trained on given vectors, so there are no photographs to show or explain."]
     wanted = run.outcomes()[1]
     try:
         data = open_dataset(run_source(run, dataset, workspace))
@@ -163,7 +173,7 @@ def _confusions(
 
 
 def _scores(classifier: Classifier, rows: np.ndarray) -> np.ndarray:
-    return classifier.scores(torch.from_numpy(classifier.run.rows(EMBEDDINGS, rows)))
+    return classifier.model.scores(torch.from_numpy(classifier.run.rows(EMBEDDINGS, rows)))
 
 
 def _attributes(classifier: Classifier, outcomes: Outcomes, random: np.random.Generator) -> content.Attributes:

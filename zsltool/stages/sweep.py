@@ -9,7 +9,7 @@ from zsltool.metrics import Curve
 from zsltool.report import content
 from zsltool.report.tables import Table, csv_writer
 from zsltool.stages.evaluate import Evaluation
-from zsltool.store.files import committing
+from zsltool.store.outputs import Outputs
 from zsltool.store.run import SWEEP
 
 TABLE_ROWS = 9
@@ -30,24 +30,28 @@ def curve_content(curve: Curve, gamma: float) -> content.Curve:
     return content.Curve(curve.gammas, *curve.sample(curve.gammas), honest, tuned)
 
 
-def save_sweep(evaluation: Evaluation, out: Path | None) -> list[Path]:
+def save_sweep(evaluation: Evaluation, out: Path | None, overwrite: bool = False) -> list[Path]:
     """Write the curve's CSV file and plot, under the name `out` or in the run's folder."""
     from zsltool.report.drawing import FIGURE_SUFFIXES, save_figure
     from zsltool.report.sweep import sweep_figure
 
     if (curve := evaluation.curve) is None:
         return []
+    # What is in the run's own folder is always ours to replace.
+    outputs = Outputs("eval", overwrite or (out is None and evaluation.run is not None))
     if out is None:
         out = evaluation.run.folder if evaluation.run else Path(f"{Path(evaluation.title).stem}-{SWEEP}.png")
     if out.is_dir() or not out.suffix:
         out /= f"{SWEEP}.png"
     if out.suffix.lower() not in (".csv", *FIGURE_SUFFIXES):
         raise UsageError(f"--out {out} is a folder, or a file that ends in .csv, {', '.join(FIGURE_SUFFIXES)}.")
-    table, plot = out.with_suffix(".csv"), out.with_suffix(".png") if out.suffix.lower() == ".csv" else out
-    with committing(table) as partial, partial.open("w", newline="") as file:
+    table, plot = (out, out.with_suffix(".png")) if out.suffix.lower() == ".csv" else (out.with_suffix(".csv"), out)
+    outputs.check(table, plot)
+    with outputs.writing(table) as partial, partial.open("w", newline="") as file:
         write = csv_writer(file)
         write(("gamma", "unseen", "seen", "harmonic"))
         for row in zip(*(values.tolist() for values in (curve.gammas, *curve.sample(curve.gammas))), strict=True):
             write(row)
-    save_figure(sweep_figure(curve_content(curve, evaluation.gamma)), plot)
+    with outputs.writing(plot) as partial:
+        save_figure(sweep_figure(curve_content(curve, evaluation.gamma)), partial)
     return [table, plot]

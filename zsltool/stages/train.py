@@ -5,12 +5,14 @@ from typing import Any
 from zsltool.config.workspace import Location, Workspace
 from zsltool.console import say
 from zsltool.data.sources import open_dataset
+from zsltool.features.sets import StoredFeatures
 from zsltool.runtime.hardware import open_hardware
-from zsltool.stages.inputs import choose_extraction, complete_rows, extract_command, readable_keys, with_blocks
-from zsltool.stages.jobs import Config, Job, Method, Request
+from zsltool.stages.inputs import choose_extraction, complete_rows, extract_command, with_blocks, with_keys
+from zsltool.stages.making import make_run
+from zsltool.stages.planning import Origin
+from zsltool.stages.requests import Config, Request
 from zsltool.store.cache import Extraction
 from zsltool.store.run import RunFolder
-from zsltool.training.sources import CachedSource
 
 
 def train_head(
@@ -28,32 +30,21 @@ def train_head(
     """Train a head on the current features, or those of `dataset` and `backbone`. Other keywords are settings."""
     workspace = workspace or Workspace()
     request = Request.of(method, name, preset, word_vectors, config, settings)
-    request.settings(Method.named(request.method), "")
     return train_on(choose_extraction(dataset, backbone, workspace), request, workspace)
 
 
 def train_on(extraction: Extraction, request: Request, workspace: Workspace) -> RunFolder:
-    method = Method.named(request.method)
-    settings = request.settings(method, extraction.source.dataset)
-    blocks = settings.blocks or method.head_type.blocks_read(extraction.entry.recipe.blocks, settings)
-    extraction = with_blocks(extraction, blocks, method.head_type.reads_tokens, workspace)
+    offered = extraction.entry.recipe
+    method = request.chosen_method(offered.has_tokens)
+    if not (request.method or request.preset or offered.has_tokens):
+        say(f"These features have no token maps, which the default method reads, so the method is {method.name}.")
+    settings = request.settings(method, extraction.source.dataset, offered.blocks)
+    extraction = with_blocks(extraction, settings.blocks, method.short_name, method.head_type.reads_tokens, workspace)
     recipe, data = extraction.entry.recipe, open_dataset(extraction.source)
-    with open_hardware(settings.device, settings.precision) as hardware:
+    with open_hardware(settings.protocol.device, settings.protocol.precision) as hardware:
         say(f"Training {method.short_name} on {data.name} ({recipe}), in {hardware.precision} on {hardware.device}")
-        keys = readable_keys(data, workspace)
-        rows = complete_rows(extraction, keys)
-        job = Job(
-            stage="train-head",
-            request=request,
-            method=method,
-            settings=settings.model_copy(update={"blocks": blocks}),
-            data=data,
-            keys=keys,
-            recipe=recipe,
-            words=request.words(data),
-            backbone_file=extraction.entry.backbone_file,
-            source=lambda: CachedSource(rows, recipe.select(blocks), hardware),
-            earlier_commands=[extract_command(extraction)],
-            input_options={"dataset": data.source.dataset, "backbone": recipe.backbone},
-        )
-        return job.make(workspace, hardware)
+        data = with_keys(data, workspace)
+        features = StoredFeatures(complete_rows(extraction, data.keys), recipe.only(settings.blocks), hardware)
+        options = {"dataset": data.source.dataset, "backbone": recipe.backbone}
+        origin = Origin(data, recipe, request.words(data), extraction.entry, [extract_command(extraction)], options)
+        return make_run(origin, request, method, settings, lambda: features, workspace, hardware)

@@ -29,4 +29,4 @@ class Ablations:
         results = read_record(self.file(name), remedy)
         if not results.keys() >= {"name", "title", "rows", "notes"}:
             raise damaged(self.file(name), remedy)
-        return results
+        return {key: value for key, value in results.items() if key != "format"}

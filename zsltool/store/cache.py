@@ -1,6 +1,8 @@
 """The feature cache: one entry a recipe, and a record of which were extracted last."""
 
 import re
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,7 @@ from zsltool.data.record import Dataset, DataSource
 from zsltool.errors import ZslError
 from zsltool.store import shards
 from zsltool.store.files import checksum, damaged, locked, read_record, remove_own, write_bytes, write_record
-from zsltool.store.keys import image_keys
+from zsltool.store.keys import image_keys, image_thumbnails, vector_keys
 
 RECIPE, BACKBONE = "recipe.json", "backbone.safetensors"
 _ENTRY_NAME = re.compile(r".+-[0-9a-f]{16}")
@@ -47,11 +49,18 @@ class Entry:
             raise damaged(self.folder / RECIPE, self._remedy)
         return recipe
 
-    def create(self, recipe: Recipe, backbone: bytes) -> None:
-        """The weights are kept, so that a run can have them wherever they first came from."""
-        write_bytes(self.folder / BACKBONE, backbone)
-        record = {"recipe": recipe.model_dump(mode="json"), "backbone": checksum(self.folder / BACKBONE)}
-        write_record(self.folder / RECIPE, record)
+    def create(self, recipe: Recipe, backbone: Callable[[], bytes] | None = None) -> None:
+        """Unless it exists. The weights are kept, so that a run can have them wherever they first came from."""
+        with nullcontext() if self.exists else locked(self.folder):
+            if not self.exists:
+                record: dict[str, Any] = {"recipe": recipe.model_dump(mode="json")}
+                if backbone:
+                    write_bytes(self.folder / BACKBONE, backbone())
+                    record["backbone"] = checksum(self.folder / BACKBONE)
+                write_record(self.folder / RECIPE, record)
+
+    def writer(self) -> shards.ShardWriter:
+        return shards.ShardWriter(self.folder, self.recipe)
 
     def backbone_file(self) -> Path:
         path = self.folder / BACKBONE
@@ -91,9 +100,17 @@ class Cache:
         found = (Entry(path) for path in sorted(self.folder.glob("*")) if _ENTRY_NAME.fullmatch(path.name))
         return [entry for entry in found if entry.exists and not entry.folder.is_symlink()]
 
+    def _memo(self, kind: str, source: DataSource) -> Path:
+        return self._index / kind / f"{fingerprint([source.dataset, source.data_root])[:16]}.npz"
+
     def keys(self, dataset: Dataset) -> tuple[np.ndarray, list[str]]:
-        memo = fingerprint([dataset.source.dataset, dataset.source.data_root])[:16]
-        return image_keys(dataset.images, self._index / "keys" / f"{memo}.npz")
+        """Each image's content key, and a message for each that cannot be read."""
+        if dataset.vectors_file:
+            return vector_keys(dataset, self._memo("vector-keys", dataset.source)), []
+        return image_keys(dataset.images, self._memo("keys", dataset.source))
+
+    def thumbnails(self, dataset: Dataset) -> np.ndarray:
+        return image_thumbnails(dataset.images, dataset.keys, self._memo("thumbnails", dataset.source))
 
     def extractions(self) -> list[Extraction]:
         """Those whose entry still exists, the current one first."""
@@ -123,6 +140,7 @@ class Cache:
         """The entry with this name, or the only one whose name contains it."""
         entries = self.entries()
         matches = [e for e in entries if e.folder.name == name] or [e for e in entries if name in e.folder.name]
+        matches = matches if name.strip() else []
         if len(matches) != 1:
             count = "Several cache entries match" if matches else "No cache entry matches"
             raise ZslError(f"{count} '{name}' in {self.folder}. `zsltool cache` lists their names.")

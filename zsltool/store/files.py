@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from zsltool.console import say
 from zsltool.errors import ZslError
 
-FORMAT = 1
+FORMAT = 2
 """The version of the cache and run formats."""
 PARTIAL = ".zsltool-partial-"
 LOCK = ".zsltool-lock"
@@ -45,9 +45,10 @@ def write_record(path: Path, record: dict[str, Any]) -> None:
 
 
 def read_record(path: Path, remedy: str) -> dict[str, Any]:
+    """The record, with its `format`."""
     try:
         record = json.loads(path.read_bytes())
-        version = int(record.pop("format"))
+        version = record["format"] = int(record["format"])
     except (ValueError, KeyError, TypeError, AttributeError):
         raise damaged(path, remedy) from None
     if version > FORMAT:

@@ -1,98 +1,43 @@
 """The run folder. `run.json` is written last, with every other file's checksum: without it a run is unfinished."""
 
 import io
-import re
-from collections.abc import Callable, Iterator
+import shutil
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import Field, ValidationError
+from pydantic import ValidationError
 
-from zsltool.config.recipe import Frozen, Recipe
-from zsltool.config.workspace import Location
-from zsltool.data.record import ClassTable, DataSource
-from zsltool.errors import UsageError, ZslError
+from zsltool.data.record import ClassTable
+from zsltool.errors import ZslError
 from zsltool.metrics import Outcomes
-from zsltool.store import files
+from zsltool.store import files, migrations
 from zsltool.store.files import checksum, committing, damaged, read_record, write_bytes, write_record
+from zsltool.store.records import FINAL, Plan, Record
 
-RECORD, PLAN, CHECKPOINT, BACKBONE, METHOD_FILE = (
-    "run.json",
-    "plan.json",
-    "checkpoint.safetensors",
-    "backbone.safetensors",
-    "method.py",
-)
-CLASSES, CLASS_ARRAYS, OUTCOMES, EMBEDDINGS, POOLED = (
-    "classes.json",
-    "classes.npz",
-    "test-outcomes.npz",
-    "test-embeddings.npy",
-    "test-pooled.npy",
-)
+RECORD = "run.json"
+PLAN = "plan.json"
+CHECKPOINT = "checkpoint.safetensors"
+BACKBONE = "backbone.safetensors"
+METHOD_FILE = "method.py"
+NEIGHBOURS = "method-imports"
+CLASSES = "classes.json"
+CLASS_ARRAYS = "classes.npz"
+TRAINING_KEYS = "training-keys.npz"
+OUTCOMES = "test-outcomes.npz"
+EMBEDDINGS = "test-embeddings.npy"
+POOLED = "test-pooled.npy"
 SWEEP, REPORT = "sweep", "report.html"
 """Where eval and report write unless told otherwise."""
-FINAL = "final"
+
 _SCRATCH = (CHECKPOINT, "draft-*.safetensors", PLAN)
 _DERIVED = (f"{SWEEP}.csv", f"{SWEEP}.png", REPORT)
-_FITS = (f"{FINAL}.safetensors", "calibration-[123].safetensors")
-_CONTENTS = (*_FITS, BACKBONE, METHOD_FILE, CLASSES, CLASS_ARRAYS, OUTCOMES, EMBEDDINGS, POOLED)
-_NAME = re.compile(r"\w[\w.,+=@ -]{0,119}")
-_CURRENT = ".zsltool-current.json"
-
-History = list[dict[str, float]]
-"""One fit's losses, an entry an epoch."""
-
-
-class Plan(Frozen):
-    """What a run is asked to be. It is written first, so that only the same command resumes the run."""
-
-    fingerprint: str
-    stage: str
-    method: str
-    """A method's name, or the absolute FILE.py:CLASS."""
-    preset: str | None
-    parent: str | None
-    dataset: str
-    source: DataSource
-    official: bool
-    recipe: Recipe
-    training_digest: str
-    """Of the training images and their classes."""
-    data_digest: str
-    """Of those, the test images and the unseen classes."""
-    tuned_from: int | None
-    """The first block of the backbone that may differ from the pretrained one."""
-    commands: tuple[str, ...]
-    """Those that repeat the run, from `extract` on."""
-    version: str
-
-
-class Record(Frozen):
-    plan: Plan
-    settings: dict[str, Any]
-    """Every setting, with what validation chose filled in."""
-    gamma: float
-    gamma_source: str
-    validation: dict[str, float] | None
-    """Means over the calibration fits, at their γ."""
-    folds: tuple[int, ...]
-    test: dict[str, float | None]
-    history: dict[str, History]
-    notes: tuple[str, ...]
-    parameters: int
-    multiply_adds: int
-    """The head's, for one image."""
-    seconds: float
-    checksums: dict[str, str] = Field(default_factory=dict)
-
-
-def calibration_fit(fold: int) -> str:
-    return f"calibration-{fold}"
+_MODEL = (f"{FINAL}.safetensors", "calibration-[0123].safetensors", BACKBONE, METHOD_FILE, CLASSES, CLASS_ARRAYS)
+_CONTENTS = (*_MODEL, TRAINING_KEYS, OUTCOMES, EMBEDDINGS, POOLED)
 
 
 def _write_arrays(path: Path, **arrays: Any) -> None:
@@ -123,21 +68,43 @@ class RunFolder:
     def started(self) -> bool:
         return self.finished or (self.folder / PLAN).is_file()
 
-    def _validated(self, name: str, model: Any) -> Any:
+    @cached_property
+    def stored(self) -> dict[str, Any]:
+        """The record in the format in which it was written."""
+        return read_record(self.folder / RECORD, self.remedy)
+
+    @property
+    def format(self) -> int:
+        return self.stored["format"]
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[None]:
         try:
-            return model.model_validate(read_record(self.folder / name, self.remedy))
-        except ValidationError:
+            yield
+        except (ValidationError, KeyError, TypeError, AttributeError):
             raise damaged(self.folder / name, self.remedy) from None
 
     @property
     def plan(self) -> Plan:
-        return self.record.plan if self.finished else self._validated(PLAN, Plan)
+        if self.finished:
+            return self.record.plan
+        with self._reading(PLAN):
+            return Plan.model_validate(migrations.plan(read_record(self.folder / PLAN, self.remedy)))
 
     @cached_property
     def record(self) -> Record:
         if not self.finished:
             raise ZslError(f"The run {self.name} is unfinished. Resume it with `{self.plan.commands[-1]}`.")
-        return self._validated(RECORD, Record)
+        with self._reading(RECORD):
+            return Record.model_validate(migrations.record(self.stored))
+
+    @property
+    def embedding_key(self) -> str:
+        """Equal for two runs that give every photograph the same embedding."""
+        return f"{self.plan.recipe.key}-{self.record.checksums[f'{FINAL}.safetensors']}"
+
+    def has(self, name: str) -> bool:
+        return name in self.record.checksums
 
     def verified(self, name: str) -> Path:
         path = self.folder / name
@@ -145,21 +112,26 @@ class RunFolder:
             raise damaged(path, self.remedy)
         return path
 
-    def weights_file(self, fit: str) -> Path:
-        return self.verified(f"{fit}.safetensors")
+    def backbone_file(self) -> Path:
+        return self.verified(BACKBONE)
 
-    def draft_file(self, fit: str) -> Path:
-        """A finished fit of an unfinished run."""
-        return self.folder / f"draft-{fit}.safetensors"
+    def write_sources(self, sources: Mapping[str, bytes]) -> None:
+        """A user's method: its own file first, then those that it imports."""
+        for number, (name, code) in enumerate(sources.items()):
+            write_bytes(self.folder / (f"{NEIGHBOURS}/{name}" if number else METHOD_FILE), code)
 
-    def keep_weights(self, fit: str, file: Path) -> None:
-        files.share(file, self.folder / f"{fit}.safetensors")
+    def sources(self, file_name: str) -> dict[str, bytes]:
+        """What `write_sources` was given."""
+        imported = [name for name in self.record.checksums if name.startswith(f"{NEIGHBOURS}/")]
+        stored = {file_name: METHOD_FILE} | {name.removeprefix(f"{NEIGHBOURS}/"): name for name in imported}
+        return {name: self.verified(place).read_bytes() for name, place in stored.items()}
 
     def begin(self, plan: Plan) -> None:
         write_record(self.folder / PLAN, plan.model_dump(mode="json"))
 
     def finish(self, record: Record) -> None:
-        sums = {path.name: checksum(path) for pattern in _CONTENTS for path in self.folder.glob(pattern)}
+        paths = [path for pattern in (*_CONTENTS, f"{NEIGHBOURS}/**/*.py") for path in self.folder.glob(pattern)]
+        sums = {path.relative_to(self.folder).as_posix(): checksum(path) for path in paths}
         write_record(self.folder / RECORD, record.model_dump(mode="json") | {"checksums": sums})
         self.tidy()
 
@@ -168,34 +140,48 @@ class RunFolder:
             path.unlink()
 
     def remove(self) -> None:
+        """A run that is only a link loses the link, and what that leads to stays."""
+        if self.folder.is_symlink():
+            self.folder.unlink()
+            return
+        shutil.rmtree(self.folder / NEIGHBOURS, ignore_errors=True)
         files.remove_own(self.folder, (*_DERIVED, *_CONTENTS, *_SCRATCH, RECORD))
 
     def write_classes(self, table: ClassTable, word_vectors: np.ndarray | None) -> None:
+        values = {field.name: getattr(table, field.name) for field in fields(table)}
+        arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
         words = {} if word_vectors is None else {"word_vectors": word_vectors}
-        _write_arrays(self.folder / CLASS_ARRAYS, seen=table.seen, attributes=table.attributes, **words)
-        described = ("names", "attribute_names", "groups", "encoding")
-        write_record(self.folder / CLASSES, {field: getattr(table, field) for field in described})
+        _write_arrays(self.folder / CLASS_ARRAYS, **arrays, **words)
+        write_record(self.folder / CLASSES, {name: value for name, value in values.items() if name not in arrays})
 
-    @cached_property
-    def class_arrays(self) -> dict[str, np.ndarray]:
-        with np.load(self.verified(CLASS_ARRAYS)) as stored:
+    def _arrays(self, name: str) -> dict[str, np.ndarray]:
+        with np.load(self.verified(name)) as stored:
             return dict(stored)
+
+    @property
+    def word_vectors(self) -> np.ndarray | None:
+        return self._arrays(CLASS_ARRAYS).get("word_vectors")
 
     @cached_property
     def classes(self) -> ClassTable:
-        text, arrays = read_record(self.verified(CLASSES), self.remedy), self.class_arrays
-        names, attribute_names = tuple(text["names"]), tuple(text["attribute_names"])
-        return ClassTable(
-            names, arrays["seen"], attribute_names, arrays["attributes"], text["groups"], text["encoding"]
-        )
+        stored: dict[str, Any] = read_record(self.verified(CLASSES), self.remedy) | self._arrays(CLASS_ARRAYS)
+        stored |= {name: tuple(stored[name]) for name in ("names", "attribute_names")}
+        return ClassTable(**{field.name: stored[field.name] for field in fields(ClassTable) if field.name in stored})
+
+    def write_training_keys(self, keys: np.ndarray) -> None:
+        _write_arrays(self.folder / TRAINING_KEYS, keys=keys)
+
+    def training_keys(self) -> np.ndarray | None:
+        """The content keys of the images that it learned from. A run of format 1 does not have them."""
+        return self._arrays(TRAINING_KEYS)["keys"] if self.has(TRAINING_KEYS) else None
 
     def write_outcomes(self, outcomes: Outcomes, keys: np.ndarray) -> None:
         _write_arrays(self.folder / OUTCOMES, keys=keys, **outcomes._asdict())
 
     def outcomes(self) -> tuple[Outcomes, np.ndarray]:
         """The test images' outcomes and content keys."""
-        with np.load(self.verified(OUTCOMES)) as stored:
-            return Outcomes(*(stored[field] for field in Outcomes._fields)), stored["keys"]
+        stored = migrations.outcomes(self._arrays(OUTCOMES), self.format)
+        return Outcomes(*(stored[field] for field in Outcomes._fields)), stored["keys"]
 
     @contextmanager
     def writing_rows(self, name: str, count: int) -> Iterator[Callable[[np.ndarray], None]]:
@@ -215,34 +201,3 @@ class RunFolder:
     def rows(self, name: str, images: np.ndarray) -> np.ndarray:
         """These test images' rows of a .npy."""
         return np.array(np.load(self.verified(name), mmap_mode="r")[images])
-
-
-@dataclass(frozen=True)
-class Runs:
-    folder: Path
-
-    def named(self, name: str) -> RunFolder:
-        """The place of a run that may not exist yet."""
-        if not _NAME.fullmatch(name) or name != name.strip():
-            raise UsageError(f"'{name}' cannot name a run. Use up to 120 letters, digits and . _ - + = characters.")
-        return RunFolder(self.folder / name)
-
-    def all(self) -> list[RunFolder]:
-        return [run for run in map(RunFolder, sorted(self.folder.glob("*/"))) if run.started]
-
-    def find(self, run: Location) -> RunFolder:
-        """By name or by path; without either, the current one."""
-        if (run := run or self.current()) is None:
-            raise ZslError(f"There is no current run in {self.folder}. Run `zsltool train-head`, or give --run.")
-        for found in map(RunFolder, (self.folder / run, Path(run).expanduser().resolve())):
-            if found.started:
-                return found
-        raise ZslError(f"There is no run '{run}' in {self.folder}. `zsltool runs` lists those that --run takes.")
-
-    def current(self) -> str | None:
-        path = self.folder / _CURRENT
-        name = str(read_record(path, "Delete it, and give --run.").get("run")) if path.is_file() else None
-        return name if name and RunFolder(self.folder / name).started else None
-
-    def make_current(self, run: RunFolder) -> None:
-        write_record(self.folder / _CURRENT, {"run": run.name})

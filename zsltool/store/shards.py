@@ -8,7 +8,10 @@ import io
 import uuid
 import zlib
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from copy import copy
 from pathlib import Path
+from typing import Self
 
 import h5py
 import numpy as np
@@ -19,6 +22,8 @@ from zsltool.store.files import damaged, write_bytes
 
 PATTERN = "shard-*.h5"
 KEY = "S32"
+SHARD_BYTES, SHARD_IMAGES = 2**27, 1024
+"""A shard's greatest size: what a kill can cost, and what a writer holds in memory."""
 Layout = dict[str, tuple[tuple[int, ...], type[np.generic]]]
 
 
@@ -27,7 +32,10 @@ def layout(recipe: Recipe) -> Layout:
     arrays: Layout = {}
     for tap in recipe.taps:
         rows = tap.prefix + tap.patches
-        arrays[f"pooled/{tap.block}"] = (tap.pooled, tap.width), np.float16
+        arrays[f"pooled/{tap.block}"] = (
+            (tap.pooled, tap.width),
+            np.float32 if recipe.storage == "vectors" else np.float16,
+        )
         if recipe.storage == "float16":
             arrays[f"tokens/{tap.block}"] = (rows, tap.width), np.float16
         elif recipe.storage == "int8":
@@ -41,7 +49,7 @@ def row_bytes(arrays: Layout) -> int:
     return sum(int(np.prod(shape)) * np.dtype(dtype).itemsize for shape, dtype in arrays.values())
 
 
-def write_shard(folder: Path, keys: np.ndarray, arrays: Mapping[str, np.ndarray]) -> None:
+def _write_shard(folder: Path, keys: np.ndarray, arrays: Mapping[str, np.ndarray]) -> None:
     # HDF5 does not survive a failed write, so the file is built in memory.
     content = io.BytesIO()
     with h5py.File(content, "w") as file:
@@ -50,6 +58,41 @@ def write_shard(folder: Path, keys: np.ndarray, arrays: Mapping[str, np.ndarray]
             file[name] = rows
             file[f"crc32/{name}"] = np.array([zlib.crc32(row) for row in rows], np.uint32)
     write_bytes(folder / PATTERN.replace("*", uuid.uuid4().hex), content.getbuffer())
+
+
+class ShardWriter:
+    """Gathers rows, and writes each full shard in the background. However its block ends, the rest is written."""
+
+    def __init__(self, folder: Path, recipe: Recipe) -> None:
+        self.folder, self.per_shard = folder, min(SHARD_BYTES // row_bytes(layout(recipe)), SHARD_IMAGES)
+        self._batches: list[tuple[np.ndarray, Mapping[str, np.ndarray]]] = []
+        self._thread = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def add(self, keys: np.ndarray, arrays: Mapping[str, np.ndarray]) -> None:
+        self._batches.append((keys, arrays))
+        if sum(len(waiting) for waiting, _ in self._batches) + len(keys) > self.per_shard:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._writing:
+            self._writing.result()
+        batches, self._batches = self._batches, []
+        self._writing = self._thread.submit(self._write, batches) if batches else None
+
+    def _write(self, batches: list[tuple[np.ndarray, Mapping[str, np.ndarray]]]) -> None:
+        keys = np.concatenate([keys for keys, _ in batches])
+        arrays = {name: np.concatenate([batch[name] for _, batch in batches]) for name in batches[0][1]}
+        batches.clear()
+        _write_shard(self.folder, keys, arrays)
+
+    def __exit__(self, *_: object) -> None:
+        with self._thread:
+            self._flush()
+            self._flush()  # It waits for the first.
 
 
 def _damaged(path: Path) -> ZslError:
@@ -89,14 +132,23 @@ class Rows:
     def __init__(self, folder: Path, recipe: Recipe, keys: np.ndarray) -> None:
         self.recipe, self.layout = recipe, layout(recipe)
         self.shards = [Shard(path, self.layout) for path in sorted(folder.glob(PATTERN))]
-        stored = np.concatenate([np.empty(0, KEY), *(shard.keys for shard in self.shards)])
+        self._stored = np.concatenate([np.empty(0, KEY), *(shard.keys for shard in self.shards)])
+        self._order = self._stored.argsort(kind="stable")
         self.starts = np.cumsum([0, *(len(shard.keys) for shard in self.shards)])
-        self.found = np.zeros(len(keys), bool)
-        self.positions = np.zeros(len(keys), np.int64)
-        if len(stored):
-            order = stored.argsort(kind="stable")
-            self.positions = order[np.searchsorted(stored, keys, sorter=order).clip(max=len(stored) - 1)]
-            self.found = stored[self.positions] == keys
+        self._find(keys)
+
+    def _find(self, keys: np.ndarray) -> None:
+        self.found, self.positions = np.zeros(len(keys), bool), np.zeros(len(keys), np.int64)
+        if len(self._stored):
+            nearest = np.searchsorted(self._stored, keys, sorter=self._order).clip(max=len(self._stored) - 1)
+            self.positions = self._order[nearest]
+            self.found = self._stored[self.positions] == keys
+
+    def of(self, keys: np.ndarray) -> "Rows":
+        """The rows of other images, without opening the shards again."""
+        other = copy(self)
+        other._find(keys)
+        return other
 
     def __len__(self) -> int:
         return len(self.found)

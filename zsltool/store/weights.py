@@ -41,13 +41,3 @@ def read_tensors(path: Path, remedy: str) -> tuple[dict[str, Tensor], Any]:
     except (safetensors.SafetensorError, FileNotFoundError, ValueError, KeyError, TypeError):
         pass
     raise damaged(path, remedy)
-
-
-def add_prefix(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
-
-
-def strip_prefix(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The inverse of `add_prefix`."""
-    start = f"{prefix}."
-    return {name.removeprefix(start): tensor for name, tensor in tensors.items() if name.startswith(start)}

@@ -2,55 +2,45 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import tee
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from zsltool.config.settings import TrainingSettings
+from zsltool.config.settings import RunSettings
 from zsltool.console import progress, say
 from zsltool.errors import UsageError, ZslError
-from zsltool.heads.base import Classes
-from zsltool.store.run import History
-from zsltool.store.weights import add_prefix, read_tensors, strip_prefix, write_tensors
+from zsltool.model.model import add_prefix, strip_prefix
+from zsltool.store.fits import Checkpoint
+from zsltool.store.records import History
 from zsltool.training.schedule import Schedule
-from zsltool.training.splits import Split
-from zsltool.training.step import Model, Stepper
+from zsltool.training.step import Objective, Stepper
 
 LOOK_SECONDS = 1
 """Reading a loss makes the host wait for a GPU, so it is done about this often and not at each step."""
 
 
-@dataclass
-class Checkpoint:
+def _save(checkpoint: Checkpoint, stepper: Stepper, step: int, history: History, sums: dict[str, float]) -> None:
     """Weights, optimiser and losses. The sampler, schedule and random state follow from the step."""
+    tensors = stepper.model.trained_state()
+    for number, state in stepper.optimizer.state_dict()["state"].items():
+        tensors |= add_prefix(f"optimizer.{number}", {k: v for k, v in state.items() if v is not None})
+    checkpoint.write(tensors, {"step": step, "history": history, "sums": sums})
 
-    path: Path
-    fit: str
 
-    def save(self, stepper: Stepper, step: int, history: History, sums: dict[str, float]) -> None:
-        tensors = stepper.model.trained_state()
-        for number, state in stepper.optimizer.state_dict()["state"].items():
-            tensors |= add_prefix(f"optimizer.{number}", {k: v for k, v in state.items() if v is not None})
-        write_tensors(self.path, tensors, {"fit": self.fit, "step": step, "history": history, "sums": sums})
-
-    def restore(self, stepper: Stepper) -> tuple[int, History, dict[str, float]]:
-        if not self.path.is_file():
-            return 0, [], {}
-        tensors, notes = read_tensors(self.path, "Delete it, and this fit starts again.")
-        if notes["fit"] != self.fit:
-            return 0, [], {}
-        stepper.model.load_trained_state(tensors)
-        states: dict[int, dict[str, Tensor]] = {}
-        for name, tensor in strip_prefix("optimizer", tensors).items():
-            number, key = name.split(".")
-            states.setdefault(int(number), {})[key] = tensor
-        stepper.optimizer.load_state_dict(stepper.optimizer.state_dict() | {"state": states})
-        say(f"Resuming the {self.fit} fit at step {notes['step']}")
-        return notes["step"], notes["history"], notes["sums"]
+def _restore(checkpoint: Checkpoint, stepper: Stepper) -> tuple[int, History, dict[str, float]]:
+    if (found := checkpoint.read()) is None:
+        return 0, [], {}
+    tensors, notes = found
+    stepper.model.load_trained_state(tensors)
+    states: dict[int, dict[str, Tensor]] = {}
+    for name, tensor in strip_prefix("optimizer", tensors).items():
+        number, key = name.split(".")
+        states.setdefault(int(number), {})[key] = tensor
+    stepper.optimizer.load_state_dict(stepper.optimizer.state_dict() | {"state": states})
+    say(f"Resuming the {checkpoint.fit} fit at step {notes['step']}")
+    return notes["step"], notes["history"], notes["sums"]
 
 
 def _require_finite(values: dict[str, float], step: int) -> None:
@@ -62,35 +52,37 @@ def _require_finite(values: dict[str, float], step: int) -> None:
 
 
 def train(
-    model: Model,
-    split: Split,
-    classes: Classes,
-    settings: TrainingSettings,
+    objective: Objective,
+    images: np.ndarray,
+    labels: np.ndarray,
+    run_settings: RunSettings,
     checkpoint: Checkpoint,
     after_epoch: Callable[[], dict[str, float]],
 ) -> History:
     """Take the schedule's gradient steps. `after_epoch` may add values to each epoch's losses."""
-    hardware, schedule = model.source.hardware, Schedule(settings, split.train_labels)
+    settings, seed, model = run_settings.training, run_settings.protocol.seed, objective.model
+    assert settings
+    hardware, schedule = model.hardware, Schedule(settings, labels, seed)
     if schedule.batch_size < hardware.processes:
         raise UsageError(
             f"A batch of {schedule.batch_size} is too small for {hardware.processes} processes. Raise batch_size."
         )
-    stepper = Stepper(model, classes, settings)
-    start, history, sums = checkpoint.restore(stepper)
+    stepper = Stepper(objective, settings, run_settings.finetune)
+    start, history, sums = _restore(checkpoint, stepper)
     shares, labelled = tee(batch[hardware.rank :: hardware.processes] for batch in schedule.batches(start))
-    requests = ((split.train[share], (settings.seed, step)) for step, share in enumerate(shares, start))
-    batches = zip(model.source.prefetch(requests, model.head.reads_tokens), labelled, strict=True)
+    requests = ((images[share], (seed, step)) for step, share in enumerate(shares, start))
+    batches = zip(objective.features.batches(requests, model.head.reads_tokens), labelled, strict=True)
     running = {name: torch.tensor(value, device=hardware.device) * hardware.is_first for name, value in sums.items()}
     saved = looked = time.monotonic()
     next_look, last_look, size = start + 1, start, schedule.batch_size
 
     with progress(f"Training, {checkpoint.fit} fit", schedule.steps * size, done=start * size) as advance:
         for step, (batch, share) in enumerate(batches, start + 1):
-            if step == start + 1 or not model.training:
-                model.train()
-            labels = hardware.to_device(torch.from_numpy(split.train_labels[share]))
-            seed = int(np.random.SeedSequence([settings.seed, step, hardware.rank]).generate_state(1)[0])
-            for name, loss in stepper(batch, labels, size, schedule.rate(step - 1), seed).items():
+            if step == start + 1 or not model.head.training:
+                objective.train()
+            truth = hardware.to_device(torch.from_numpy(labels[share]))
+            step_seed = int(np.random.SeedSequence([seed, step, hardware.rank]).generate_state(1)[0])
+            for name, loss in stepper(batch, truth, size, schedule.rate(step - 1), step_seed).items():
                 running[name] = running.get(name, 0) + loss
             within = (step - 1) % schedule.per_epoch + 1
             if step < next_look and within < schedule.per_epoch:
@@ -108,11 +100,11 @@ def train(
                 running, sums = {}, {}
             now = time.monotonic()
             if now - saved >= settings.checkpoint_seconds and hardware.is_first:
-                _require_finite({"a weight": model.largest_weight()}, step)
-                checkpoint.save(stepper, step, history, sums)
+                _require_finite({"a weight": objective.largest_weight()}, step)
+                _save(checkpoint, stepper, step, history, sums)
                 saved = time.monotonic()
             pause = min(LOOK_SECONDS, settings.checkpoint_seconds)
             next_look = hardware.broadcast(step + int(pause * (step - last_look) / (now - looked)))
             last_look, looked = step, now
-    _require_finite({"a weight": model.largest_weight()}, schedule.steps)
+    _require_finite({"a weight": objective.largest_weight()}, schedule.steps)
     return history

@@ -12,8 +12,8 @@ MOST_REPEATS = 10
 
 
 class Schedule:
-    def __init__(self, settings: TrainingSettings, labels: np.ndarray) -> None:
-        self.settings, self.labels = settings, labels
+    def __init__(self, settings: TrainingSettings, labels: np.ndarray, seed: int) -> None:
+        self.settings, self.labels, self.seed = settings, labels, seed
         self.batch_size = settings.batch_size if settings.images_per_class else min(settings.batch_size, len(labels))
         self.per_epoch = settings.steps_per_epoch or math.ceil(len(labels) / self.batch_size)
         fewest = min(math.ceil(settings.min_steps / self.per_epoch), MOST_REPEATS * settings.passes)
@@ -31,7 +31,7 @@ class Schedule:
         """Positions in `labels` for each step from `start` on. Every batch is full."""
         first, skipped = divmod(start, self.per_epoch)
         for epoch in range(first, self.epochs):
-            random = np.random.default_rng([self.settings.seed, epoch])
+            random = np.random.default_rng([self.seed, epoch])
             draw = self._by_class if self.settings.images_per_class else self._shuffled
             yield from draw(random)[skipped if epoch == first else 0 :]
 

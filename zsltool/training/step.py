@@ -1,6 +1,6 @@
 """One gradient step, the same whether its batch is whole or split among processes and parts."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
@@ -8,46 +8,40 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from zsltool.config.settings import TrainingSettings
-from zsltool.heads.base import Classes, Head, Losses, WeightedMean
-from zsltool.store.weights import add_prefix, strip_prefix
-from zsltool.training.sources import Batch, Source
+from zsltool.config.settings import FinetuneSettings, TrainingSettings
+from zsltool.features.arrays import Batch
+from zsltool.features.sets import FeatureSet
+from zsltool.heads.base import Losses, WeightedMean
+from zsltool.model.model import Model
 
 
-class Model(nn.Module):
-    """A head on a source of features. `tuned` are the backbone's blocks that may differ from the pretrained."""
+class Objective(nn.Module):
+    """A model's losses on a batch of a feature set: the module that is compiled, or spread over processes."""
 
-    def __init__(self, source: Source, head: Head, tuned: range = range(0)) -> None:
+    def __init__(self, model: Model, features: FeatureSet) -> None:
         super().__init__()
-        self.source, self.head, self.tuned = source, head, tuned
-
-    def trained_state(self) -> dict[str, Tensor]:
-        backbone = self.source.backbone.state_of(self.tuned) if self.source.backbone else {}
-        return add_prefix("head", self.head.state_dict()) | add_prefix("backbone", backbone)
-
-    def load_trained_state(self, tensors: Mapping[str, Tensor]) -> None:
-        self.head.load_state_dict(strip_prefix("head", tensors))
-        if self.source.backbone:
-            self.source.load_backbone(strip_prefix("backbone", tensors))
+        self.model, self.features, self.classes = model, features, model.class_vectors
 
     def largest_weight(self) -> float:
         """NaN if any trained weight is."""
         return float(torch.stack([p.detach().abs().max() for p in self.parameters() if p.requires_grad]).max())
 
-    def forward(self, batch: Batch, labels: Tensor, classes: Classes) -> Losses:
-        return self.head.losses(self.source(batch), labels, classes)
+    def forward(self, batch: Batch, labels: Tensor) -> Losses:
+        return self.model.head.losses(self.features(batch), labels, self.classes)
 
 
-def make_optimizer(model: Model, settings: TrainingSettings) -> torch.optim.Optimizer:
+def make_optimizer(
+    model: Model, settings: TrainingSettings, finetune: FinetuneSettings | None
+) -> torch.optim.Optimizer:
     by_rate: dict[float, list[nn.Parameter]] = {}
     for name, parameter in model.head.named_parameters():
         if parameter.requires_grad:
             by_rate.setdefault(settings.lr * model.head.rate_factor(name), []).append(parameter)
-    if backbone := model.source.backbone:
-        trained = [(block, p) for block, p in backbone.parameters_by_block() if p.requires_grad]
+    if model.encoder and finetune:
+        trained = [(block, p) for block, p in model.encoder.backbone.parameters_by_block() if p.requires_grad]
         last = max((block for block, _ in trained), default=0)
         for block, parameter in trained:
-            by_rate.setdefault(settings.backbone_lr * settings.layer_decay ** (last - block), []).append(parameter)
+            by_rate.setdefault(finetune.backbone_lr * finetune.layer_decay ** (last - block), []).append(parameter)
     groups = [{"params": parameters, "lr": rate, "full_lr": rate} for rate, parameters in by_rate.items()]
     # The fused kernels assume that a weight and its gradient lie alike in memory.
     fused = all(p.is_contiguous() for parameters in by_rate.values() for p in parameters)
@@ -63,16 +57,16 @@ def _sums(term: WeightedMean) -> Tensor:
 
 
 class Stepper:
-    def __init__(self, model: Model, classes: Classes, settings: TrainingSettings) -> None:
-        self.model, self.classes, self.parts = model, classes, settings.accumulate
-        self.hardware = model.source.hardware
-        self.optimizer = make_optimizer(model, settings)
+    def __init__(self, objective: Objective, settings: TrainingSettings, finetune: FinetuneSettings | None) -> None:
+        self.objective, self.model, self.parts = objective, objective.model, settings.accumulate
+        self.hardware = self.model.hardware
+        self.optimizer = make_optimizer(self.model, settings, finetune)
         self.parallel = None
         if self.hardware.processes > 1:
             if self.hardware.device.type == "cuda":
-                nn.SyncBatchNorm.convert_sync_batchnorm(model)
-            self.parallel = DistributedDataParallel(model, find_unused_parameters=True)
-        self.forward: Callable[..., Losses] = self.parallel or model
+                nn.SyncBatchNorm.convert_sync_batchnorm(objective)
+            self.parallel = DistributedDataParallel(objective, find_unused_parameters=True)
+        self.forward: Callable[..., Losses] = self.parallel or objective
         if settings.compile:
             self.forward = torch.compile(self.forward)
 
@@ -89,37 +83,37 @@ class Stepper:
         size = -(-len(labels) // self.parts)
         parts = [slice(start, start + size) for start in range(0, len(labels), size)]
 
-        def forward(model: Callable[..., Losses], part: slice) -> Losses:
+        def forward(losses: Callable[..., Losses], part: slice) -> Losses:
             with self.hardware.autocast():
-                return model({name: rows[part] for name, rows in batch.items()}, labels[part], self.classes)
+                return losses({name: rows[part] for name, rows in batch.items()}, labels[part])
 
         # A weighted mean's gradient needs both of its sums over the whole batch, before any backward pass.
-        ahead: dict[str, Tensor] = {}
+        whole_sums: dict[str, Tensor] = {}
         if len(parts) > 1 and self.model.head.has_weighted_mean:
             torch.manual_seed(seed)
             with torch.no_grad():
                 for part in parts:
-                    for name, term in forward(self.model, part).items():
+                    for name, term in forward(self.objective, part).items():
                         if isinstance(term, WeightedMean):
-                            ahead[name] = ahead.get(name, 0) + _sums(term)
+                            whole_sums[name] = whole_sums.get(name, 0) + _sums(term)
 
         torch.manual_seed(seed)
         shares: dict[str, Tensor] = {}
         for part in parts:
             with self.parallel.no_sync() if self.parallel and part is not parts[-1] else nullcontext():
-                objective = torch.zeros((), device=labels.device)
+                total = torch.zeros((), device=labels.device)
                 for name, term in forward(self.forward, part).items():
                     if isinstance(term, WeightedMean):
                         own = _sums(term)
-                        weighted, weights = self.hardware.sum_over_processes(ahead.get(name, own))
+                        weighted, weights = self.hardware.sum_over_processes(whole_sums.get(name, own))
                         weights = weights.clamp_min(1e-12)
                         # The quotient rule, for this part's terms of the two sums.
-                        objective = objective + (own[0] - weighted / weights * own[1]) / weights
+                        total = total + (own[0] - weighted / weights * own[1]) / weights
                         share = own[0] / weights
                     else:
                         share = term * (len(labels[part]) / batch_size)
-                        objective = objective + share
+                        total = total + share
                     shares[name] = shares.get(name, 0) + share.detach()
                 # DistributedDataParallel averages over processes, and these shares are to be summed.
-                (objective * self.hardware.processes).backward()
+                (total * self.hardware.processes).backward()
         return shares

@@ -1,6 +1,6 @@
 """DPPN whole. Shapes: B images, N tokens, A attributes, D channels, K steps, C classes, N_v values."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -22,6 +22,7 @@ BASE_SCALE = 15
 class DPPN(Head):
     Settings = DPPNSettings
     settings: DPPNSettings
+    training_defaults: ClassVar = {"passes": 4, "lr": 3e-3}
 
     def __init__(self, settings: DPPNSettings, task: Task) -> None:
         super().__init__(settings, task)

@@ -2,15 +2,12 @@
 
 from typing import Literal, Self
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import NonNegativeFloat, PositiveInt, model_validator
 
-from zsltool.config.settings import Fraction, TrainingSettings
+from zsltool.config.settings import Fraction, Settings
 
 
-class DPPNSettings(TrainingSettings):
-    passes: PositiveInt = 4
-    lr: PositiveFloat = 3e-3
-
+class DPPNSettings(Settings):
     width: PositiveInt = 64
     """The channels of the tokens and attribute prototypes after `reduce`."""
     steps: PositiveInt = 3

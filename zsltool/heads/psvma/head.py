@@ -1,7 +1,7 @@
 """PSVMA+ whole. Shapes: B images, G granularities, N tokens, A attributes, D channels, C classes."""
 
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -46,6 +46,7 @@ class PSVMA(Head):
     Settings = PSVMASettings
     settings: PSVMASettings
     has_weighted_mean = True
+    training_defaults: ClassVar = {"passes": 4}
 
     def __init__(self, settings: PSVMASettings, task: Task) -> None:
         super().__init__(settings, task)

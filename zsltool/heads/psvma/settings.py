@@ -4,15 +4,12 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from zsltool.config.settings import TrainingSettings
 from zsltool.heads.prototype import PrototypeSettings
 from zsltool.heads.psvma.debias import Norm
 from zsltool.heads.psvma.scgl import Divergence
 
 
-class PSVMASettings(PrototypeSettings, TrainingSettings):
-    passes: PositiveInt = 4
-
+class PSVMASettings(PrototypeSettings):
     width: PositiveInt | None = 32
     """D, the head's channels. None: the backbone's. Tokens of another width are projected to it."""
     mix_hidden: PositiveInt = 16

@@ -1,4 +1,4 @@
-"""Between a network's token maps and a shard's arrays."""
+"""Between a network's token maps and the named arrays that stand for them in a batch or a shard."""
 
 from collections.abc import Mapping, Sequence
 
@@ -8,6 +8,7 @@ from torch import Tensor
 from zsltool.backbone.features import Features
 from zsltool.config.recipe import Recipe, Tap
 
+Batch = dict[str, Tensor]
 _INT8_MAX = 127
 
 
@@ -26,17 +27,17 @@ def to_arrays(maps: Sequence[Tensor], recipe: Recipe) -> dict[str, Tensor]:
     arrays: dict[str, Tensor] = {}
     for tap, whole, pooled in zip(recipe.taps, maps, Features.of(maps, recipe.taps).pooled, strict=True):
         parts = {"pooled": pooled.half()}
-        if recipe.storage != "pooled":
+        if recipe.has_tokens:
             parts |= _quantize(whole) if recipe.storage == "int8" else {"tokens": whole.half()}
         arrays |= {f"{kind}/{tap.block}": values for kind, values in parts.items()}
     return arrays
 
 
-def array_names(recipe: Recipe, taps: Sequence[Tap], tokens: bool) -> list[str]:
-    """What to read for these taps."""
+def array_names(recipe: Recipe, tokens: bool) -> list[str]:
+    """What to read for the recipe's blocks."""
     scales = ["token_scales", "channel_scales"] if recipe.storage == "int8" else []
     kinds = ["pooled", "tokens", *scales] if tokens else ["pooled"]
-    return [f"{kind}/{tap.block}" for tap in taps for kind in kinds]
+    return [f"{kind}/{tap.block}" for tap in recipe.taps for kind in kinds]
 
 
 def token_map(arrays: Mapping[str, Tensor], tap: Tap, dtype: torch.dtype, start: int = 0) -> Tensor:

@@ -1,0 +1,1 @@
+"""A set of features, whether it comes from shards, arrays or images."""

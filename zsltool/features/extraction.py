@@ -1,0 +1,37 @@
+"""Running an encoder over a data set's images."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+
+from zsltool.data.record import ImageRef
+from zsltool.errors import ZslError
+from zsltool.features.arrays import to_arrays
+from zsltool.features.encoder import Decoded, Encoder
+from zsltool.runtime.prefetch import chunks, loading_threads, prefetch
+
+
+def extracted(
+    encoder: Encoder, images: Sequence[ImageRef], todo: np.ndarray, batch_size: int, problems: list[str]
+) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
+    """Batches of the images at `todo`, with their arrays. Those that cannot be decoded are added to `problems`."""
+
+    def decode(part: np.ndarray) -> tuple[np.ndarray, Decoded]:
+        return part, encoder.decode([images[i] for i in part.tolist()])
+
+    for part, decoded in prefetch(decode, chunks(todo, batch_size), loading_threads(encoder.hardware.device)):
+        problems += decoded.problems
+        if not len(done := part[decoded.readable]):
+            continue
+        with torch.inference_mode():
+            arrays = to_arrays(encoder(decoded.batch), encoder.recipe)
+        for name, rows in arrays.items():
+            finite = rows.flatten(1).amax(1).isfinite() & rows.flatten(1).amin(1).isfinite()
+            if not finite.all():
+                raise ZslError(
+                    f"The features of {images[done[int(finite.byte().argmin())]].path} at block "
+                    f"{name.partition('/')[2]} are not finite in float16. The weights may be damaged: check "
+                    "--weights, or try other --blocks."
+                )
+        yield done, {name: rows.cpu().numpy() for name, rows in arrays.items()}

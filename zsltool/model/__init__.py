@@ -1,0 +1,1 @@
+"""The trained model: an encoder (or none), a head, its classes, and the decision."""

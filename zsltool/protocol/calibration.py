@@ -1,0 +1,138 @@
+"""The calibration fits, which choose the open settings and the decision on validation classes."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from zsltool.config.settings import RunSettings
+from zsltool.console import say
+from zsltool.data.record import Dataset
+from zsltool.metrics import Curve, Outcomes, choose_gamma, summarize
+from zsltool.model.decision import Decision
+from zsltool.model.model import Model
+from zsltool.protocol.confidence import best_gaps, fit_temperature, fit_threshold
+from zsltool.protocol.fitting import Fitter
+from zsltool.protocol.splits import Split, calibration_split
+from zsltool.store.records import History, calibration_fit
+from zsltool.uncertainty import Intervals, class_intervals
+
+HELD_OUT_IMAGES, HELD_OUT_SCORES = 20_000, 2**26
+"""The most images of a fold that are scored, and the most scores."""
+FEW_IMAGES = 100
+
+
+class Fold(NamedTuple):
+    """A calibration fit's model, and the embeddings and labels of the images held out from it."""
+
+    model: Model
+    embeddings: Tensor
+    labels: np.ndarray
+
+    def outcomes(self) -> tuple[Outcomes, np.ndarray]:
+        """With the flags of its seen classes."""
+        return self.model.outcomes([self.embeddings], self.labels), self.model.classes.seen
+
+
+class Calibration(NamedTuple):
+    settings: RunSettings
+    """With what validation chose."""
+    decision: Decision
+    validation: dict[str, float] | None = None
+    """Means over the folds."""
+    intervals: Intervals | None = None
+    folds: tuple[int, ...] = ()
+    history: Mapping[str, History] = {}
+    notes: tuple[str, ...] = ()
+
+
+def calibrate(fitter: Fitter, settings: RunSettings, fallback: Decision) -> Calibration:
+    """`fallback` is the decision where nothing chooses it."""
+    hardware, given = fitter.hardware, settings.protocol.gamma
+    if given is not None:
+        fallback = fallback.model_copy(update={"gamma": given, "gamma_source": "setting"})
+    if not settings.protocol.calibration:
+        return Calibration(settings, fallback)
+    splits = _splits(fitter.data, fitter.fits.parent_folds)
+    if fitter.fits.parent is None and 0 not in splits:
+        chosen = fitter.search(list(splits.values()), settings) if hardware.is_first else {}
+        settings = _adopt(settings, hardware.broadcast(chosen))
+        splits = dict(list(splits.items())[: settings.protocol.folds])
+
+    history, folds = {}, []
+    for number, split in splits.items():
+        model, history[calibration_fit(number)] = fitter.fit(calibration_fit(number), split, settings)
+        if hardware.is_first:
+            count = min(HELD_OUT_IMAGES, max(HELD_OUT_SCORES // len(split.classes.names), 2000))
+            embeddings = [found.cpu() for _, found in fitter.embedded("Validating", model, split.held_out[:count])]
+            folds.append(Fold(model, torch.cat(embeddings), split.held_out_labels[:count]))
+    if not splits or 0 in splits:
+        note = (
+            f"There are too few seen classes or images to hold any class out, so γ is {fallback.gamma:g} "
+            f"({fallback.gamma_source})."
+        )
+        say(note)
+        decision = hardware.broadcast(_with_confidence(fallback, folds) if folds else fallback)
+        return Calibration(settings, decision, folds=tuple(splits), history=history, notes=(note,))
+
+    scoring, found = hardware.broadcast(_choose(folds, fitter.data, fallback) if hardware.is_first else ({}, {}))
+    return Calibration(_adopt(settings, scoring), folds=tuple(splits), history=history, **found)
+
+
+def _adopt(settings: RunSettings, chosen: dict[str, Any]) -> RunSettings:
+    if chosen:
+        say(f"Chosen on validation classes: {', '.join(f'{key}={value}' for key, value in chosen.items())}")
+    return settings.with_chosen(chosen)
+
+
+def _splits(data: Dataset, numbers: Sequence[int] | None) -> dict[int, Split]:
+    """The folds that hold out images of both kinds. Without any, fold 0 holds out images but no class."""
+    validation = dict(enumerate((np.zeros(0, np.int64), *data.validation_folds)))
+    splits = {number: calibration_split(data, validation[number]) for number in numbers or validation}
+    usable = {n: s for n, s in splits.items() if len(np.unique(s.classes.seen[s.held_out_labels])) == 2}
+    return usable or {number: split for number, split in splits.items() if number == 0 and len(split.held_out)}
+
+
+def _choose(folds: Sequence[Fold], data: Dataset, fallback: Decision) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The best of the head's `scorings`, and the decision, figures and notes that go with it."""
+    is_given, candidates = fallback.gamma_source == "setting", []
+    for scoring in folds[0].model.head.scorings():
+        scored = [fold._replace(model=fold.model.with_scoring(scoring)) for fold in folds]
+        outcomes = [fold.outcomes() for fold in scored]
+        gamma = fallback.gamma if is_given else choose_gamma([Curve.of(*each) for each in outcomes])
+        results: list[dict[str, Any]] = [summarize(*each, gamma) for each in outcomes]
+        validation = {key: statistics.fmean(result[key] for result in results) for key in results[0]}
+        candidates.append((validation, gamma, scoring, scored, outcomes))
+    validation, gamma, scoring, scored, outcomes = max(candidates, key=lambda candidate: candidate[0]["harmonic"])
+
+    decision = _with_confidence(Decision(gamma=gamma, gamma_source="setting" if is_given else "validation"), scored)
+    notes = []
+    if not is_given:
+        share = statistics.fmean(seen.sum() for _, seen in outcomes) / int(data.classes.seen.sum())
+        decision = decision.model_copy(update={"gamma": gamma * share ** folds[0].model.head.gamma_decay})
+        if (images := sum(len(fold.labels) for fold in folds)) < FEW_IMAGES:
+            notes.append(
+                f"γ rests on only {images} validation images, so U, S and H are uncertain; ZSL and AUSUC do not use it."
+            )
+    intervals = class_intervals(outcomes, gamma, int((~data.classes.seen).sum()))
+    return scoring, {"decision": decision, "validation": validation, "intervals": intervals, "notes": tuple(notes)}
+
+
+def _with_confidence(decision: Decision, folds: Sequence[Fold]) -> Decision:
+    """With the temperature and the threshold for none that suit these folds at the decision's γ."""
+    gaps, right, familiarity = [], [], []
+    for model, embeddings, labels in folds:
+        model, start = model.with_decision(gamma=decision.gamma), 0
+        for chunk in model.in_chunks([embeddings]):
+            answers = model.answers(chunk)
+            gaps.append(best_gaps(answers.scores))
+            right.append(answers.scores.argmax(1) == labels[start : start + len(chunk)])
+            familiarity.append(answers.familiarity)
+            start += len(chunk)
+    temperature = fit_temperature(np.concatenate(gaps), np.concatenate(right))
+    return decision.model_copy(
+        update={"temperature": temperature, "threshold": fit_threshold(np.concatenate(familiarity))}
+    )

@@ -1,0 +1,144 @@
+"""One fit of a model: from its first weights, through any gradient steps, to its closed form."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from zsltool.backbone.features import Features
+from zsltool.config.settings import RunSettings
+from zsltool.console import progress
+from zsltool.data.record import Dataset
+from zsltool.features.sets import FeatureSet
+from zsltool.heads.base import Examples, Head
+from zsltool.metrics import Curve, Outcomes
+from zsltool.model.model import Model
+from zsltool.protocol.splits import Split
+from zsltool.store.fits import Fits
+from zsltool.store.records import FINAL, History
+from zsltool.training.loop import train
+from zsltool.training.step import Objective
+
+SEARCH_IMAGES, SEARCH_SCORES = 5000, 2**23
+"""The most held-out images, and scores, on which candidate settings are compared."""
+
+
+@dataclass
+class Fitter:
+    """Fits heads of one type to one data set's features."""
+
+    data: Dataset
+    features: FeatureSet
+    head_type: type[Head]
+    word_vectors: np.ndarray | None = None
+    fits: Fits = field(default_factory=Fits)
+    """Where fits start from and are kept. By default they start fresh, and nothing is kept."""
+
+    def __post_init__(self) -> None:
+        self.hardware, encoder = self.features.hardware, self.features.encoder
+        state = encoder.tuned_state() if encoder else {}
+        self._pretrained = {name: tensor.to("cpu", copy=True) for name, tensor in state.items()}
+
+    def fresh_model(self, split: Split, settings: RunSettings) -> Model:
+        """An untrained head on the pretrained backbone."""
+        encoder, taps = self.features.encoder, self.features.taps
+        if encoder and self._pretrained:
+            encoder.load_tuned_state(self._pretrained)
+            self.features.memo.clear()
+        torch.manual_seed(settings.protocol.seed)
+        return Model(self.head_type, settings.head, taps, split.classes, self.word_vectors, self.hardware, encoder)
+
+    def examples(self, split: Split) -> Examples:
+        def one_pass(tokens: bool = False) -> Iterator[tuple[Features, Tensor]]:
+            labels, start = self.hardware.to_device(torch.from_numpy(split.train_labels)), 0
+            with progress("Fitting", len(labels)) as advance:
+                for features in self.features.features(split.train, tokens):
+                    count = len(features.pooled[0])
+                    yield features, labels[start : start + count]
+                    start += count
+                    advance(count)
+
+        return one_pass
+
+    def embedded(self, title: str, model: Model, images: np.ndarray) -> Iterator[tuple[Features, Tensor]]:
+        """The images' features and embeddings, a batch at a time."""
+        with progress(title, len(images)) as advance:
+            for features in self.features.features(images, model.head.reads_tokens):
+                yield features, (embedding := model.embed(features))
+                advance(len(embedding))
+
+    @torch.no_grad()
+    def search(self, splits: Sequence[Split], settings: RunSettings) -> dict[str, Any]:
+        """The head's candidate settings with the best mean H over these folds."""
+        totals: dict[tuple[tuple[str, Any], ...], float] = defaultdict(float)
+        for split in splits:
+            seen, model = split.classes.seen, self.fresh_model(split, settings)
+            count = min(SEARCH_IMAGES, SEARCH_SCORES // len(seen))
+            images, labels = split.held_out[:count], split.held_out_labels[:count]
+            held_out = cache(lambda images=images: Features.join(list(self.features.features(images, False))))
+            for chosen, scores in model.head.search(self.examples(split), held_out, model.class_vectors):
+                outcomes = Outcomes.of(scores.cpu().numpy(), labels, seen)
+                totals[tuple(chosen.items())] += Curve.of(outcomes, seen).best().harmonic
+        return dict(max(totals, key=totals.__getitem__, default=()))
+
+    def fit(self, name: str, split: Split, settings: RunSettings) -> tuple[Model, History]:
+        """Under torchrun, only the first process's model has its closed form."""
+        model = self.fresh_model(split, settings)
+        if (start := self.fits.start(name)) is not None:
+            model.load_trained_state(start, whole=False)
+        else:
+            with torch.no_grad():
+                model.head.prepare(self.examples(split), model.class_vectors)
+        if settings.training is None:
+            self._solve(model, split)
+            return model, []
+        history: History = []
+        if settings.finetune and settings.finetune.frozen_first and settings.finetune.unfreeze:
+            history += self._train(f"{name}-frozen", model, split, settings, backbone=False)
+        return model, history + self._train(name, model, split, settings, backbone=True)
+
+    @torch.no_grad()
+    def _solve(self, model: Model, split: Split) -> None:
+        if self.hardware.is_first:
+            model.head.eval().fit(self.examples(split), model.class_vectors)
+
+    def _train(self, name: str, model: Model, split: Split, settings: RunSettings, backbone: bool) -> History:
+        """Take the gradient steps, unless an interrupted command has; then solve the closed form."""
+        if draft := self.fits.draft(name, self.hardware):
+            model.load_trained_state(draft[0], whole=False)
+            self.features.memo.clear()
+            self._solve(model, split)
+            return draft[1]
+        if model.encoder and settings.finetune:
+            unfrozen = settings.finetune.unfrozen(self.features.taps[-1].block)
+            model.encoder.backbone.unfreeze(unfrozen if backbone else range(0))
+
+        def after_epoch() -> dict[str, float]:
+            tracks = settings.training and settings.training.track_test and name.startswith(FINAL)
+            return {"test-tuned H": self._test_tuned(model, split)} if tracks and self.hardware.is_first else {}
+
+        objective = Objective(model, self.features)
+        history = train(objective, split.train, split.train_labels, settings, self.fits.checkpoint(name), after_epoch)
+
+        # What the closed form computes is large, and is computed again wherever the draft is used.
+        before = {f"head.{key}": buffer.clone() for key, buffer in model.head.named_buffers()}
+        self._solve(model, split)
+        if self.hardware.is_first:
+            state = model.trained_state()
+            solved = {key for key in state.keys() & before.keys() if not torch.equal(state[key], before[key])}
+            self.fits.save_draft(name, {key: state[key] for key in state if key not in solved}, history)
+        return history
+
+    def _test_tuned(self, model: Model, split: Split) -> float:
+        """What the papers track after each epoch. It selects nothing here."""
+        unsolved = {key: value.clone() for key, value in model.head.state_dict().items()}
+        self._solve(model, split)
+        embeddings = (embedding for _, embedding in self.embedded("Testing", model, self.data.test))
+        outcomes = model.outcomes(embeddings, self.data.labels[self.data.test])
+        model.head.load_state_dict(unsolved)
+        return Curve.of(outcomes, model.classes.seen).best().harmonic
