@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import zsl
-from zsltool.metrics import Curve, Outcomes, choose_gamma, summarize
+from zsltool.metrics import Curve, Outcomes, choose_gamma
 
 
 def brute_force(scores, labels, seen, gamma):

@@ -82,11 +82,15 @@ def test_copies_stay_on_one_side_of_an_automatic_split(root):
     assert checked(root).problems == []
 
 
-def test_a_copy_in_an_unseen_class_is_a_problem(root):
+def test_a_copy_in_an_unseen_class_is_left_out_of_the_test(root):
     dataset = opened(root, "owl")
     shutil.copy(original := dataset.images[dataset.train[7]].path, root / "images/owl/copy.png")
-    (problem,) = checked(root, "owl").problems
-    assert "both train and test" in problem and str(original) in problem and "copy.png (owl)" in problem
+    found = checked(root, "owl")
+    assert (found.problems, found.test_unseen_images) == ([], 10)
+    for start in ("Left out of the test", "The same photograph is filed under two classes"):
+        assert any(
+            note.startswith(start) and str(original) in note and "copy.png (owl)" in note for note in found.notes
+        )
 
 
 def test_junk_is_passed_over_and_other_files_are_mentioned(root):

@@ -5,18 +5,20 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
 from zsltool.data.cells import number_of, word_of
 from zsltool.data.classes import read_classes, with_classes
-from zsltool.data.images import entries, file_digest, images_under, is_image, passed_over
+from zsltool.data.images import entries, images_under, is_image, passed_over
 from zsltool.data.matching import is_misspelling, match_names, nearest_name
 from zsltool.data.problems import Problems, quoted_list, short_list
 from zsltool.data.record import Box, ClassTable, Dataset, DataSource, ImageRef
 from zsltool.data.splits import held_out_fifth, validation_folds
 from zsltool.data.tables import Table, find_table, name_key, read_table
+from zsltool.data.vectors import read_labels
 from zsltool.errors import ZslError
 
 _BOX_COLUMNS = ("x", "y", "width", "height")
@@ -40,19 +42,17 @@ def read_folder(source: DataSource, problems: Problems) -> Dataset:
     root, notes = Path(source.dataset), list[str]()
     classes, samples = None, list[_Sample]()
     with problems.gathered():
-        if listing := find_table(root, "images"):
+        if source.features:
+            samples = _in_vectors(Path(source.features), root, problems, notes)
+        elif listing := find_table(root, "images"):
             samples = list(_listed(read_table(listing, problems, notes), problems, notes))
         else:
             samples = _in_class_folders(root / "images", problems, notes)
     photographed = {sample.class_name: sample.where for sample in reversed(samples)}
     with problems.gathered():
-        if not (table := find_table(root, "classes") or find_table(root, "classes", [".txt"])):
-            raise ZslError(
-                f"{root} has no classes.csv or classes.xlsx. Add one with the header "
-                "class,<attribute>,<attribute>,… and one row for each class."
-            )
+        table = _class_table(root)
         classes = read_classes(table, problems, notes, photographed)
-    if classes is None or table is None:
+    if classes is None:
         raise ZslError(problems.pop())
 
     trained_on = {sample.class_name for sample in samples if not sample.is_test}
@@ -76,12 +76,23 @@ def read_folder(source: DataSource, problems: Problems) -> Dataset:
         name=root.name,
         source=source,
         classes=replace(classes, seen=seen),
-        images=[sample.image for sample in samples],
+        images=[] if source.features else [sample.image for sample in samples],
         labels=labels,
         train=np.flatnonzero(~is_test),
         test=np.flatnonzero(is_test),
         validation_folds=validation_folds(classes.names, seen),
         notes=tuple(notes),
+        split="given" if find_table(root, "images") else "ours",
+        vectors_file=Path(source.features) if source.features else None,
+    )
+
+
+def _class_table(root: Path) -> Path:
+    if table := find_table(root, "classes") or find_table(root, "classes", [".txt"]):
+        return table
+    raise ZslError(
+        f"{root} has no classes.csv or classes.xlsx. Add one with the header "
+        "class,<attribute>,<attribute>,… and one row for each class."
     )
 
 
@@ -148,27 +159,36 @@ def _in_class_folders(images: Path, problems: Problems, notes: list[str]) -> lis
         problems.append(f"{images}: in no class's folder: {short_list(loose)}. Move each to images/<class>/.")
     if others:
         notes.append(passed_over(others))
-    _keep_copies_together(samples)
     return samples
 
 
-def _keep_copies_together(samples: list[_Sample]) -> None:
-    """Put byte-identical files on one side of the split. Only files of equal size need to be read."""
-    by_size = defaultdict(list)
-    # An unreadable file is reported when the images are decoded.
-    for sample in samples:
-        with suppress(OSError):
-            by_size[sample.image.path.stat().st_size].append(sample)
-    sides: dict[bytes, bool] = {}
-    for sample in (sample for alike in by_size.values() if len(alike) > 1 for sample in alike):
-        with suppress(ZslError):
-            sample.is_test = sides.setdefault(file_digest(sample.image.path), sample.is_test)
+def _in_vectors(path: Path, root: Path, problems: Problems, notes: list[str]) -> list[_Sample]:
+    """One for each row of a file of vectors. The rows follow images.csv, the file's own labels, or the folders."""
+    labels = read_labels(path, lambda: read_classes(_class_table(root), Problems(), [], {}).names)
+    if listing := find_table(root, "images"):
+        samples = list(_listed(read_table(listing, problems, notes), problems, notes, needs_files=False))
+        names = [name_key(sample.class_name) for sample in samples]
+        if labels and not problems and list(map(name_key, labels)) != names:
+            raise ZslError(f"The labels in {path} are not the classes in {listing}, row for row. Mend one of them.")
+        return samples
+    if labels is None:
+        if (root / "images").is_dir():
+            return _in_class_folders(root / "images", problems, notes)
+        raise ZslError(
+            f"Nothing gives the class of each row of {path}. Save labels beside the features in a .npz, "
+            f"or add {root / 'images.csv'} with the columns class and split."
+        )
+    rows_of = defaultdict(list)
+    for row, name in enumerate(labels):
+        rows_of[name].append(row)
+    tests = {row for rows in rows_of.values() for row in compress(rows, held_out_fifth(list(map(str, rows))))}
+    return [_Sample(ImageRef(path), name, row in tests, str(path)) for row, name in enumerate(labels)]
 
 
-def _listed(table: Table, problems: Problems, notes: list[str]) -> Iterator[_Sample]:
+def _listed(table: Table, problems: Problems, notes: list[str], needs_files: bool = True) -> Iterator[_Sample]:
     root = table.path.parent
     boxed = any(map(table.has, _BOX_COLUMNS))
-    wanted = ("path", "class", "split", *(_BOX_COLUMNS if boxed else ()))
+    wanted = ("path" if needs_files else "class", "class", "split", *(_BOX_COLUMNS if boxed else ()))
     if missing := [name for name in wanted if not table.has(name)]:
         raise ZslError(
             f"{table.path}, line {table.header_line}: no column named {short_list(missing)}. "
@@ -184,7 +204,8 @@ def _listed(table: Table, problems: Problems, notes: list[str]) -> Iterator[_Sam
     for row, (name, class_name, split, *box) in enumerate(zip(*map(table.column, wanted), strict=True)):
         line, relative = table.lines[row], Path(name.replace("\\", "/"))
         # A table made on Windows or macOS need not spell a name as the file does.
-        path = root / relative if (root / relative).is_file() else on_disk().get(name_key(relative.as_posix()))
+        is_there = not needs_files or (root / relative).is_file()
+        path = root / relative if is_there else on_disk().get(name_key(relative.as_posix()))
         mentioned.add(path)
         image = ImageRef(path or root / relative, _box(box, table.decimal_mark or "."))
         if (is_test := _IS_TEST.get(word_of(split))) is None:
@@ -193,7 +214,7 @@ def _listed(table: Table, problems: Problems, notes: list[str]) -> Iterator[_Sam
             faults["{} has no class. Give it one."].append((line, repr(name)))
         elif any(box) and not image.box:
             faults[_BAD_BOX].append((line, f"({', '.join(box)})"))
-        elif image in earlier:
+        elif needs_files and image in earlier:
             faults["{}. Keep one row."].append((line, f"{name} is listed as {split} and {earlier[image]}"))
         else:
             if path is None:
@@ -203,7 +224,7 @@ def _listed(table: Table, problems: Problems, notes: list[str]) -> Iterator[_Sam
     for message, found in faults.items():
         lines, examples = zip(*found, strict=True)
         problems.add_at(table.path, lines, message.format(short_list(list(dict.fromkeys(examples)))))
-    present = images_under(root / "images")[0] if (root / "images").is_dir() else []
+    present = images_under(root / "images")[0] if needs_files and (root / "images").is_dir() else []
     if unused := [name for name in present if root / "images" / name not in mentioned]:
         notes.append(f"Passed over images that {table.path.name} does not list: {short_list(unused)}.")
 

@@ -15,7 +15,6 @@ from zsltool.data.imagenet import read_imagenet
 from zsltool.data.problems import Problems
 from zsltool.data.record import Dataset, DataSource
 from zsltool.data.splits import MIN_SEEN_FOR_VALIDATION
-from zsltool.data.tables import find_table
 from zsltool.data.vectors import read_vectors, row_keys
 from zsltool.data.xlsa17 import PROPOSED_SPLIT, find_mat_files, read_mat_folder, read_xlsa17
 from zsltool.errors import UsageError, ZslError
@@ -67,7 +66,7 @@ def _read(source: DataSource, problems: Problems) -> Dataset | None:
             )
         if find_mat_files(folder):
             return read_mat_folder(source, problems)
-        return replace(read_folder(source, problems), split="given" if find_table(folder, "images") else "ours")
+        return read_folder(source, problems)
     return None
 
 

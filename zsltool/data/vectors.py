@@ -1,7 +1,7 @@
 """Features that a user brings: one vector an image, in a .mat, .npy or .npz file."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -99,7 +99,7 @@ def strings(cells: np.ndarray) -> list[str]:
     return [(text.decode() if isinstance(text, bytes) else str(text)).strip() for text in texts]
 
 
-def read_labels(path: Path, class_names: Sequence[str]) -> list[str] | None:
+def read_labels(path: Path, read_class_names: Callable[[], Sequence[str]]) -> list[str] | None:
     """Each row's class by name, if the file has `labels`: names, or rows of the class table."""
     if "labels" not in array_names(path):
         return None
@@ -109,7 +109,7 @@ def read_labels(path: Path, class_names: Sequence[str]) -> list[str] | None:
             raise ValueError(f"labels has the shape {labels.shape}")
         if labels.dtype.kind not in "fiu":
             return strings(labels)
-        numbers = labels.ravel()
+        numbers, class_names = labels.ravel(), read_class_names()
         if {f"{number:g}" for number in np.unique(numbers)} <= set(class_names):
             return [f"{number:g}" for number in numbers]
         first = int(path.suffix.lower() == ".mat")
