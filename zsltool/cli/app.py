@@ -69,6 +69,20 @@ def _workspace(
     return Workspace(cache_dir, runs_dir, data_root)
 
 
+def _table(
+    class_column: Annotated[
+        str | None, Option(help="The table's column of class names. Default: the one that matches the images.")
+    ] = None,
+    ignore: Annotated[list[str] | None, Option(help="Columns of the table that are not traits: a,b.")] = None,
+    merge_rows: Annotated[bool | None, Option(help="Average the rows of a class that has several.")] = None,
+    text_encoder: Annotated[
+        str | None, Option(help="A sentence-transformers model for descriptions. Default: all-mpnet-base-v2.")
+    ] = None,
+) -> dict[str, Any]:
+    """None is an option that was not given, and keeps what the data set remembers."""
+    return dict(locals()) | {"ignore": listed(ignore) if ignore else None}
+
+
 def _training(
     dataset: DatasetOption = None,
     backbone: Annotated[str | None, Option(help="Whose features to use. Default: the current ones.")] = None,
@@ -78,7 +92,9 @@ def _training(
     name: Annotated[str | None, Option(help="The result's name. Default: made from its data and settings.")] = None,
     epochs: Annotated[int | None, Option(help="Default: scaled to the data.")] = None,
     seed: Annotated[int | None, Option(help="Default: 0.")] = None,
-    word_vectors: Annotated[Path | None, Option(help="A .npy, GloVe or word2vec file. Default: learned.")] = None,
+    word_vectors: Annotated[
+        Path | None, Option(help="A .npy, GloVe or word2vec file, or `text` for the text encoder. Default: learned.")
+    ] = None,
     no_calibration: Annotated[bool, Option("--no-calibration", help="Skip the fit that chooses γ.")] = False,
     preset: Annotated[str | None, Option(help="paper: the published model and schedule.")] = None,
     config: Annotated[Path | None, Option(help="A TOML file of settings.")] = None,
@@ -96,7 +112,7 @@ def _training(
     return inputs | {"word_vectors": word_vectors, "config": settings}
 
 
-_GROUPS: dict[str, Callable[..., Any]] = {"workspace": _workspace, "training": _training}
+_GROUPS: dict[str, Callable[..., Any]] = {"workspace": _workspace, "table": _table, "training": _training}
 
 
 class Result(NamedTuple):
@@ -110,7 +126,7 @@ class Result(NamedTuple):
 
 
 def command(name: str) -> Callable[[Callable[..., Result | None]], Callable[..., None]]:
-    """Register a command. Its parameters `workspace` and `training` each stand for a group of options."""
+    """Register a command. Its parameters `workspace`, `table` and `training` each stand for a group of options."""
 
     def register(function: Callable[..., Result | None]) -> Callable[..., None]:
         own = inspect.signature(function).parameters

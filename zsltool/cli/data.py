@@ -2,13 +2,18 @@
 
 import shlex
 from functools import partial
-from typing import Annotated
+from itertools import groupby
+from operator import itemgetter
+from typing import Annotated, Any
 
 from typer import Option
 
 from zsltool.cli.app import ClassVectorsOption, DatasetOption, FeaturesOption, Result, UnseenOption, command, listed
 from zsltool.cli.display import next_command, show
 from zsltool.config.workspace import Workspace
+
+_LISTED_SINGLY = 10
+"""A longer run of columns that are read alike gets one row."""
 
 
 def _data_options(dataset: str | None, workspace: Workspace) -> list[str]:
@@ -37,19 +42,38 @@ def check(
     unseen: UnseenOption = None,
     class_vectors: ClassVectorsOption = None,
     features: FeaturesOption = None,
+    table: dict[str, Any],
     workspace: Workspace,
 ) -> Result:
-    """Say what a data set holds, and every problem with it."""
-    from zsltool.data.counts import COUNTS
+    """Say what a data set holds, how its table is read, and every problem with it."""
     from zsltool.stages.manage import check
 
-    found = check(dataset, unseen=listed(unseen), class_vectors=class_vectors, features=features, workspace=workspace)
+    given = {"unseen": listed(unseen) or None, "class_vectors": class_vectors, "features": features, **table}
+    found = check(dataset, **given, workspace=workspace)
+    words = ["extract", *_data_options(dataset, workspace)]
+    for name, value in given.items():
+        option = name.replace("_", "-")
+        if isinstance(value, bool):
+            words.append(f"--{option}" if value else f"--no-{option}")
+        elif value is not None:
+            words += [f"--{option}", ",".join(value) if isinstance(value, list) else str(value)]
+    then = next_command(shlex.join(words), workspace)
+    return Result(found, partial(_show_findings, found), then, failed=bool(found["problems"]))
+
+
+def _show_findings(found: dict[str, Any]) -> None:
+    from zsltool.data.counts import COUNTS
+    from zsltool.report.tables import Table, print_table
+
+    rows = []
+    for (kind, reading), alike in groupby(found["columns"], key=itemgetter("kind", "reading")):
+        names = [column["name"] for column in alike]
+        if len(names) > _LISTED_SINGLY:
+            names = [f"{names[0]} … {names[-1]} ({len(names):,} columns)"]
+        rows += [(name, kind, reading) for name in names]
+    if rows:
+        print_table(Table(("column", "kind", "read as"), rows))
+        show("")
     lines = [f"{found[key]:>9,} {key.replace('_', ' ')}" for key in COUNTS if found["attributes"]]
     lines += [*found["notes"], *(f"Problem: {problem}" for problem in found["problems"])]
-    lines += [] if found["problems"] else ["No problems."]
-    words = ["extract", *_data_options(dataset, workspace)]
-    words += ["--unseen", ",".join(unseen)] if unseen else []
-    words += ["--class-vectors", str(class_vectors)] if class_vectors else []
-    words += ["--features", str(features)] if features else []
-    then = next_command(shlex.join(words), workspace)
-    return Result(found, partial(show, "\n".join(lines)), then, failed=bool(found["problems"]))
+    show("\n".join(lines if found["problems"] else [*lines, "No problems."]))

@@ -34,11 +34,7 @@ def read_classes(
 ) -> ClassTable:
     """The classes of a table, none of them marked as seen yet. `photographed` names those that have images."""
     table, class_column = with_class_column(read_table(path, problems, notes), class_column, photographed)
-    ignored = set(map(name_key, ignore))
-    if absent := [name for name in ignore if not table.has(name)]:
-        problems.append(
-            f"{path}: no column is named {quoted_list(absent)}. Give --ignore some of {quoted_list(table.header, 10)}."
-        )
+    ignored = _columns_named(ignore, table, problems)
     table = _class_rows(table, class_column, photographed, problems, notes)
     if not text_encoder and not (table.has(DESCRIPTION) and DESCRIPTION not in ignored):
         table = _without_bare_names(table, class_column, photographed, notes)
@@ -100,6 +96,22 @@ def with_classes(classes: ClassTable, names: Sequence[str], attributes: np.ndarr
         seen=np.concatenate([classes.seen, np.zeros(len(names), bool)]),
         attributes=np.concatenate([classes.attributes, rows]),
     )
+
+
+def _columns_named(ignore: Sequence[str], table: Table, problems: Problems) -> set[str]:
+    """The `name_key`s of the columns meant. The option splits a header such as "Weight, kg" at its comma."""
+
+    def parts(name: str) -> set[str]:
+        return set(map(name_key, name.split(",")))
+
+    given = {part for name in ignore for part in parts(name)}
+    meant = [name for name in table.header if parts(name) <= given]
+    if absent := [name for name in ignore if not any(parts(name) <= parts(header) for header in meant)]:
+        problems.append(
+            f"{table.path}: no column is named {quoted_list(absent)}. Give --ignore some of "
+            f"{quoted_list(table.header, 10)}, or '' for none."
+        )
+    return set(map(name_key, meant))
 
 
 def _like_the_run(table: Table, columns: Sequence[Column], notes: list[str]) -> tuple[Table, str]:

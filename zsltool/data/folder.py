@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from zsltool.data.cells import number_of, word_of
-from zsltool.data.classes import read_classes, with_classes
+from zsltool.data.classes import add_classes, read_classes, with_classes
 from zsltool.data.images import entries, images_under, is_image, passed_over
 from zsltool.data.matching import is_misspelling, match_names, nearest_name
 from zsltool.data.problems import Problems, quoted_list, short_list
-from zsltool.data.record import Box, ClassTable, Dataset, DataSource, ImageRef
+from zsltool.data.record import TABLE_OPTIONS, Box, ClassTable, Dataset, DataSource, ImageRef
 from zsltool.data.splits import held_out_fifth, validation_folds
 from zsltool.data.tables import Table, find_table, name_key, read_table
 from zsltool.data.vectors import read_labels
@@ -51,7 +51,9 @@ def read_folder(source: DataSource, problems: Problems) -> Dataset:
     photographed = {sample.class_name: sample.where for sample in reversed(samples)}
     with problems.gathered():
         table = _class_table(root)
-        classes = read_classes(table, problems, notes, photographed)
+        classes = read_classes(
+            table, problems, notes, photographed, **{name: getattr(source, name) for name in TABLE_OPTIONS}
+        )
     if classes is None:
         raise ZslError(problems.pop())
 
@@ -84,6 +86,21 @@ def read_folder(source: DataSource, problems: Problems) -> Dataset:
         notes=tuple(notes),
         split="given" if find_table(root, "images") else "ours",
         vectors_file=Path(source.features) if source.features else None,
+    )
+
+
+def read_as(data: Dataset, trained: ClassTable) -> Dataset:
+    """`data` with its table read as a run of format 1 read it, by rules that have since changed."""
+
+    def names_class_column(classes: ClassTable) -> bool:
+        return any(column["kind"] == "class" for column in classes.encoding)
+
+    if names_class_column(trained) or not names_class_column(data.classes):
+        return data
+    no_classes = trained.subset(np.zeros(0, int), np.zeros(0, bool))
+    classes = add_classes(no_classes, _class_table(Path(data.source.dataset)))
+    return (
+        replace(data, classes=replace(classes, seen=data.classes.seen)) if classes.names == data.classes.names else data
     )
 
 

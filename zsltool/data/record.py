@@ -29,6 +29,18 @@ class DataSource:
     """ImageNet's class-vector file."""
     features: str | None = None
     """A file with a vector for each image, which then stand in for the images."""
+    class_column: str | None = None
+    """The column of the class table that names the classes. None: the one that matches the images."""
+    ignore: tuple[str, ...] = ()
+    """Columns of the class table that are not traits."""
+    merge_rows: bool = False
+    """Whether to average the rows of a class that has several."""
+    text_encoder: str | None = None
+    """What embeds descriptions. None: the default encoder, and only if the table has descriptions."""
+
+
+TABLE_OPTIONS = ("class_column", "ignore", "merge_rows", "text_encoder")
+"""The fields of a DataSource that say how to read its class table."""
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,10 @@ from zsltool.data.counts import counts
 from zsltool.data.folder import read_folder
 from zsltool.data.imagenet import read_imagenet
 from zsltool.data.problems import Problems
-from zsltool.data.record import Dataset, DataSource
+from zsltool.data.readings import column_readings
+from zsltool.data.record import TABLE_OPTIONS, Dataset, DataSource
 from zsltool.data.splits import MIN_SEEN_FOR_VALIDATION
+from zsltool.data.twins import twin_notes
 from zsltool.data.vectors import read_vectors, row_keys
 from zsltool.data.xlsa17 import PROPOSED_SPLIT, find_mat_files, read_mat_folder, read_xlsa17
 from zsltool.errors import UsageError, ZslError
@@ -31,12 +33,22 @@ class Findings:
     train_images: int = 0
     test_seen_images: int = 0
     test_unseen_images: int = 0
+    columns: list[dict[str, str]] = field(default_factory=list)
+    """How each column of a user's class table was read."""
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
 def make_source(
-    dataset: str, data_root: Path, unseen: Sequence[str] = (), class_vectors: Location = None, features: Location = None
+    dataset: str,
+    data_root: Path,
+    unseen: Sequence[str] = (),
+    class_vectors: Location = None,
+    features: Location = None,
+    class_column: str | None = None,
+    ignore: Sequence[str] = (),
+    merge_rows: bool = False,
+    text_encoder: Location = None,
 ) -> DataSource:
     """A benchmark's name wins over a folder of that name, which `./NAME` reaches."""
     name = dataset.lower() if dataset.lower() in BENCHMARKS else _absolute(dataset)
@@ -48,7 +60,12 @@ def make_source(
     if features and name == "imagenet":
         raise UsageError("ImageNet's images have no fixed order. Put the features in a folder with res101.mat.")
     vectors, given = (_absolute(path) if path else None for path in (class_vectors, features))
-    return DataSource(name, _absolute(data_root), held_out, vectors, given)
+    encoder = _absolute(text_encoder) if text_encoder and Path(text_encoder).expanduser().is_dir() else text_encoder
+    reading = (class_column or None, tuple(ignore), merge_rows, str(encoder) if encoder else None)
+    if any(reading) and (name in BENCHMARKS or find_mat_files(Path(name))):
+        option = next(option for option, value in zip(TABLE_OPTIONS, reading, strict=True) if value)
+        raise UsageError(f"--{option.replace('_', '-')} is for a class table, and {name} has none. Leave it out.")
+    return DataSource(name, _absolute(data_root), held_out, vectors, given, *reading)
 
 
 def _absolute(path: str | os.PathLike[str]) -> str:
@@ -86,7 +103,7 @@ def check_dataset(source: DataSource) -> Findings:
         return Findings(problems=list(problems))
     with problems.gathered():
         dataset = _with_contents_checked(dataset, problems)
-    notes = [*dataset.notes]
+    notes = [*dataset.notes, *twin_notes(dataset.classes.names, dataset.classes.attributes)]
     sizes = counts(dataset.classes, dataset.labels, dataset.train, dataset.test)
     if not dataset.validation_folds:
         notes.append(
@@ -95,7 +112,9 @@ def check_dataset(source: DataSource) -> Findings:
         )
     if not sizes["test_unseen_images"]:
         notes.append("No unseen class has test images, so only validation classes can estimate U and H.")
-    return Findings(**sizes, problems=list(problems), notes=notes)
+    has_table = any(column["kind"] == "class" for column in dataset.classes.encoding)
+    columns = column_readings(dataset.classes.encoding) if has_table else []
+    return Findings(**sizes, columns=columns, problems=list(problems), notes=notes)
 
 
 def _with_contents_checked(dataset: Dataset, problems: Problems) -> Dataset:

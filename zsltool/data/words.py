@@ -1,4 +1,4 @@
-"""Word vectors for attribute names and classes, streamed from .npy, GloVe and word2vec files."""
+"""Word vectors for attribute names and classes, from .npy, GloVe and word2vec files or a sentence encoder."""
 
 import gzip
 import io
@@ -10,19 +10,41 @@ from pathlib import Path
 import numpy as np
 
 from zsltool.console import say
+from zsltool.data.encoding import readable
 from zsltool.data.limits import MAX_ATTRIBUTES, MAX_TABLE_BYTES, within
 from zsltool.data.problems import reading, short_list
-from zsltool.errors import ZslError
+from zsltool.data.record import ClassTable
+from zsltool.data.sentences import DEFAULT_ENCODER, embed
+from zsltool.errors import UsageError, ZslError
 
+FROM_TEXT = "text"
+"""Given in place of a file, it asks for the sentence encoder's vectors."""
 _REMEDY = "Give a .npy matrix, a GloVe or word2vec text file, or a word2vec .bin file."
+_TYPICAL_LENGTH = 4
+"""The word vectors that the published models were trained with have lengths from 3 to 6."""
 _CHUNK = 1 << 20
+
+
+def encoded_attribute_names(classes: ClassTable, encoder: str | None) -> np.ndarray:
+    """Attributes × dimensions, float32: what the sentence encoder makes of each name."""
+    if not readable(classes.encoding).any():
+        raise UsageError(
+            "These attributes are the dimensions of a vector, and have no names. Leave out --word-vectors."
+        )
+    return _TYPICAL_LENGTH * embed(
+        [" ".join(_words_of(name)) for name in classes.attribute_names], encoder or DEFAULT_ENCODER
+    )
+
+
+def _words_of(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name))
 
 
 def attribute_vectors(path: Path, attribute_names: Sequence[str]) -> np.ndarray:
     """Attributes × dimensions, float32: the rows of a .npy, or the sum over the words of each name."""
     if path.suffix.lower() == ".npy":
         return read_matrix(path, len(attribute_names), "attribute")
-    words = [re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name)) for name in attribute_names]
+    words = list(map(_words_of, attribute_names))
     found = read_vectors(path, {form for word in chain(*words) for form in (word.lower(), word)})
     if not found:
         raise ZslError(f"{path} has no word of any attribute's name. Leave the word vectors out to learn them.")

@@ -12,7 +12,7 @@ from zsltool.report.tables import Table, csv_writer, print_table
 
 Items = Iterable[dict[str, Any]]
 SUFFIXES = (".csv", ".json", ".xlsx")
-COLUMNS = ("image", "rank", "class", "score", "seen", "attributes", "probability", "answer")
+COLUMNS = ("image", "rank", "class", "score", "seen", "attributes", "probability", "answer", "other_names")
 _IMAGES_A_TABLE, _ROWS_A_SHEET = 64, 2**20 - 1
 
 
@@ -24,7 +24,8 @@ def _rows(items: Items) -> Iterator[tuple[Any, ...]]:
     for item in items:
         for rank, p in enumerate(item["predictions"], 1):
             seen, reasons = "yes" if p["seen"] else "no", "; ".join(p["attributes"])
-            yield item["image"], rank, p["class"], p["score"], seen, reasons, p["probability"], answer_text(item)
+            answer, others = answer_text(item), "; ".join(p.get("other_names", {}).values())
+            yield item["image"], rank, p["class"], p["score"], seen, reasons, p["probability"], answer, others
 
 
 def write_json(items: Items, file: TextIO) -> None:
@@ -49,8 +50,15 @@ def print_predictions(items: Items) -> None:
     remaining = iter(items)
     while some_items := list(islice(remaining, _IMAGES_A_TABLE)):
         rows = [
-            (*((image, answer) if rank == 1 else ("", "")), name, probability, score, seen, reasons)
-            for image, rank, name, score, seen, reasons, probability, answer in _rows(some_items)
+            (
+                *((image, answer) if rank == 1 else ("", "")),
+                f"{name} ({others})" if others else name,
+                probability,
+                score,
+                seen,
+                reasons,
+            )
+            for image, rank, name, score, seen, reasons, probability, answer, others in _rows(some_items)
         ]
         titles = ("Image", "Answer", "Class", "Probability", "Score", "Seen", "Attributes")
         print_table(Table(titles, rows, number_format=".3f"))

@@ -44,6 +44,10 @@ def extract(
     unseen: Sequence[str] = (),
     class_vectors: Location = None,
     features: Location = None,
+    class_column: str | None = None,
+    ignore: Sequence[str] | None = None,
+    merge_rows: bool | None = None,
+    text_encoder: Location = None,
     device: str = "auto",
     batch_size: int | None = None,
     workspace: Workspace | None = None,
@@ -55,7 +59,8 @@ def extract(
     workspace = workspace or Workspace()
     cache = Cache(workspace.cache_dir)
     choices = feature_choices(backbone, weights, image_size, blocks, storage, preset, method, precision)
-    source = choose_source(dataset, workspace, unseen=unseen, class_vectors=class_vectors, features=features)
+    table = {"class_column": class_column, "ignore": ignore, "merge_rows": merge_rows, "text_encoder": text_encoder}
+    source = choose_source(dataset, workspace, unseen=unseen, class_vectors=class_vectors, features=features, **table)
     data = open_dataset(replace(source, features=None) if any(choices.values()) and not features else source)
     if data.vectors_file:
         return _store_vectors(data, choices, workspace)

@@ -12,6 +12,7 @@ from zsltool.config.recipe import Preprocessing, Recipe
 from zsltool.config.settings import OPERATIONAL, RunSettings
 from zsltool.config.workspace import Location, Workspace
 from zsltool.console import say
+from zsltool.data.folder import read_as
 from zsltool.data.sources import open_dataset
 from zsltool.errors import UsageError, ZslError
 from zsltool.features.encoder import Encoder
@@ -114,7 +115,7 @@ def finetune_run(
             f"finetune continues the folds of {parent.name}. Set folds in train-head, or use --no-calibration."
         )
     _require_same_shape(parent, method, settings)
-    data = with_keys(open_dataset(run_source(parent, dataset, workspace)), workspace)
+    data = with_keys(read_as(open_dataset(run_source(parent, dataset, workspace)), parent.classes), workspace)
     if training_digest(data) != plan.training_digest:
         raise ZslError(
             f"The training images, seen classes or attributes of {data.name} are not those that {parent.name} was "

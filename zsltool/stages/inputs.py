@@ -12,7 +12,7 @@ from zsltool.config.overrides import as_list
 from zsltool.config.recipe import Recipe
 from zsltool.config.workspace import Location, Workspace
 from zsltool.data.copies import find_originals, without_leaks
-from zsltool.data.record import Dataset, DataSource
+from zsltool.data.record import TABLE_OPTIONS, Dataset, DataSource
 from zsltool.data.sources import BENCHMARKS, make_source
 from zsltool.errors import UsageError, ZslError
 from zsltool.store.cache import Cache, Extraction
@@ -44,11 +44,21 @@ def extract_command(extraction: Extraction, **changes: Any) -> str:
 
 
 def choose_source(dataset: Location, workspace: Workspace, **given: Any) -> DataSource:
-    """The data set named, or else the current one. `given` are the options that say how to read it."""
-    given = {name: as_list(value) if name == "unseen" else value for name, value in given.items() if value}
-    if dataset is not None:
-        return make_source(str(dataset), workspace.data_root, **given)
+    """The data set named, or else the current one. `given` are the options that say how to read it.
+
+    How to read a folder's class table is remembered from its latest extraction, until an option says otherwise.
+    """
+    given = {
+        name: as_list(value) if name in ("unseen", "ignore") else value
+        for name, value in given.items()
+        if value or (name in TABLE_OPTIONS and value is not None)
+    }
     extractions = Cache(workspace.cache_dir).extractions()
+    if dataset is not None:
+        named = make_source(str(dataset), workspace.data_root)
+        earlier = next((e.source for e in extractions if e.source.dataset == named.dataset), named)
+        remembered = {name: getattr(earlier, name) for name in TABLE_OPTIONS}
+        return make_source(str(dataset), workspace.data_root, **remembered | given)
     if not extractions:
         raise UsageError(f"Name the data: --dataset {'|'.join(BENCHMARKS)}|FOLDER.")
     return _moved(extractions[0].source, None, workspace, **given)

@@ -23,11 +23,16 @@ def check(
     unseen: Sequence[str] = (),
     class_vectors: Location = None,
     features: Location = None,
+    class_column: str | None = None,
+    ignore: Sequence[str] | None = None,
+    merge_rows: bool | None = None,
+    text_encoder: Location = None,
     workspace: Workspace | None = None,
 ) -> dict[str, Any]:
-    """What `check --json` prints: the counts, `problems` and `notes`."""
+    """What `check --json` prints: the counts, `columns`, `problems` and `notes`."""
+    table = {"class_column": class_column, "ignore": ignore, "merge_rows": merge_rows, "text_encoder": text_encoder}
     source = choose_source(
-        dataset, workspace or Workspace(), unseen=unseen, class_vectors=class_vectors, features=features
+        dataset, workspace or Workspace(), unseen=unseen, class_vectors=class_vectors, features=features, **table
     )
     return asdict(check_dataset(source))
 

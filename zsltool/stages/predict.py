@@ -12,6 +12,8 @@ import numpy as np
 
 from zsltool.config.workspace import Location, Workspace
 from zsltool.data.classes import add_classes
+from zsltool.data.encoding import readable
+from zsltool.data.readings import other_names
 from zsltool.data.record import ClassTable
 from zsltool.errors import UsageError, ZslError
 from zsltool.heads.evidence import AttributeReader
@@ -48,6 +50,10 @@ class Classifier:
     @cached_property
     def reader(self) -> AttributeReader:
         return AttributeReader(self.classes.attributes)
+
+    @cached_property
+    def _readable(self) -> np.ndarray:
+        return readable(self.classes.encoding)
 
     def add_classes(self, table: str | os.PathLike[str]) -> Self:
         """Also recognise the classes of this .csv or .xlsx table. The run folder is not changed."""
@@ -96,6 +102,7 @@ class Classifier:
 
     def _items(self, batch: Embedded, top: int, min_probability: float) -> Iterator[dict[str, Any]]:
         answers = self.model.answers(batch.embeddings, scores := self.model.scores(batch.embeddings))
+        named = [column for column in self.classes.encoding if "names" in column]
         is_calibrated = self.model.decision.temperature is not None
         for image, (name, direction) in enumerate(zip(batch.names, self.reader.directions(scores), strict=True)):
             rows = np.argsort(-answers.scores[image], kind="stable")[:top]
@@ -107,6 +114,7 @@ class Classifier:
                     "seen": bool(self.classes.seen[row]),
                     "attributes": self._reasons(row, direction),
                 }
+                | ({"other_names": others} if (others := other_names(named, self.classes.names[row])) else {})
                 for row in rows
             ]
             is_none = bool(answers.is_none[image])
@@ -116,7 +124,7 @@ class Classifier:
 
     def _reasons(self, row: int, direction: np.ndarray) -> list[str]:
         # An attribute speaks for a class if the class has more of it than most, and so has the image.
-        support = direction * self.reader.deviations[row].clip(0)
+        support = direction * self.reader.deviations[row].clip(0) * self._readable
         return [self.classes.attribute_names[a] for a in np.argsort(-support)[:ATTRIBUTES_NAMED] if support[a] > 0]
 
 

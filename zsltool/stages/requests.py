@@ -12,7 +12,7 @@ from zsltool.config.overrides import read_overrides
 from zsltool.config.settings import RunSettings
 from zsltool.config.workspace import Location
 from zsltool.data.record import Dataset
-from zsltool.data.words import attribute_vectors
+from zsltool.data.words import FROM_TEXT, attribute_vectors, encoded_attribute_names
 from zsltool.errors import UsageError
 from zsltool.heads.registry import Method, full_name
 from zsltool.store.models import users_method
@@ -42,7 +42,7 @@ class Request:
     ) -> "Request":
         presets.check_preset(preset)
         given = config if isinstance(config, Mapping) else read_overrides(Path(config) if config else None, ())
-        words = Path(word_vectors).absolute() if word_vectors else None
+        words = word_vectors if not word_vectors or str(word_vectors) == FROM_TEXT else Path(word_vectors).absolute()
         return cls(method and full_name(method), name, preset, words, {**given, **settings})
 
     def chosen_method(self, has_tokens: bool = True) -> Method:
@@ -72,6 +72,8 @@ class Request:
         return method.settings(values, finetunes)
 
     def words(self, data: Dataset) -> np.ndarray | None:
+        if str(self.word_vectors) == FROM_TEXT:
+            return encoded_attribute_names(data.classes, data.source.text_encoder)
         return attribute_vectors(Path(self.word_vectors), data.classes.attribute_names) if self.word_vectors else None
 
     def options(self) -> dict[str, Any]:

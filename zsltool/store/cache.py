@@ -22,7 +22,7 @@ _ENTRY_NAME = re.compile(r".+-[0-9a-f]{16}")
 
 
 def source_of(stored: dict[str, Any]) -> DataSource:
-    return replace(DataSource(**stored), unseen=tuple(stored["unseen"]))
+    return replace(DataSource(**stored), unseen=tuple(stored["unseen"]), ignore=tuple(stored.get("ignore", ())))
 
 
 @dataclass(frozen=True)
