@@ -104,6 +104,9 @@ class Head(nn.Module):
         """Named terms, each a mean over the batch and already weighted. Training minimises their sum."""
         raise NotImplementedError
 
+    def before_step(self, step: int, steps: int) -> None:
+        """For losses that follow a schedule. `step` counts from 0, and a resumed fit starts at a later one."""
+
     def rate_factor(self, parameter: str) -> float:
         """The learning rate of the parameter with this name, as a multiple of `lr`."""
         return 1

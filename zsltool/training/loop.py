@@ -80,6 +80,7 @@ def train(
         for step, (batch, share) in enumerate(batches, start + 1):
             if step == start + 1 or not model.head.training:
                 objective.train()
+            model.head.before_step(step - 1, schedule.steps)
             truth = hardware.to_device(torch.from_numpy(labels[share]))
             step_seed = int(np.random.SeedSequence([seed, step, hardware.rank]).generate_state(1)[0])
             for name, loss in stepper(batch, truth, size, schedule.rate(step - 1), step_seed).items():
