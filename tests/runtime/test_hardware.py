@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from zsltool.errors import ZslError
-from zsltool.runtime.hardware import Hardware
+from zsltool.runtime.hardware import Hardware, open_hardware
 
 FAULTS = [
     RuntimeError("The NVIDIA driver on your system is too old (found version 11040).\nPlease update it."),
@@ -42,3 +42,10 @@ def test_bfloat16_is_not_chosen_where_onednn_may_not_use_it(monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
     monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: False, raising=False)
     assert Hardware.choose("cpu").precision == "float32"
+
+
+def test_cuda_is_repeatable_while_a_stage_runs(monkeypatch):
+    monkeypatch.setattr(Hardware, "choose", lambda *_: Hardware(torch.device("cuda"), "float32"))
+    with open_hardware("cuda", "auto"):
+        assert torch.are_deterministic_algorithms_enabled()
+    assert not torch.are_deterministic_algorithms_enabled()

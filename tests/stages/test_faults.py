@@ -155,7 +155,7 @@ def test_a_loss_that_is_not_finite_stops_training_and_keeps_the_checkpoint(work)
 
 def test_features_that_are_not_finite_are_never_stored(work):
     before = cached_rows("cache")
-    words = checkpoint_file("w.safetensors", lambda state: state["blocks.0.mlp.fc2.bias"].fill_(1e6))
+    words = checkpoint_file("w.safetensors", lambda state: state["blocks.0.mlp.fc2.bias"].fill_(torch.inf))
     assert "not finite" in zsl(*words, status=1).err
     assert cached_rows("cache") == before
 

@@ -67,7 +67,9 @@ def _filled(name: str, weights: str | None, size: int) -> tuple[nn.Module, Misma
     create = partial(create_model, source.architecture, source.arguments, size)
     if weights == RANDOM:
         return create(), Mismatch()
-    loading: dict[str, Any] = {"pretrained": True}
+    # Told of a classifier of another size, timm loads leniently, and leaves it to us to judge what is missing.
+    overlay: dict[str, Any] = {"classifier": source.config.classifier or "head", "num_classes": 1}
+    loading: dict[str, Any] = {"pretrained": True, "pretrained_cfg_overlay": overlay}
     if name.startswith(HUB):
         loading["pretrained_cfg"] = source.config
     if weights is not None:
@@ -75,7 +77,7 @@ def _filled(name: str, weights: str | None, size: int) -> tuple[nn.Module, Misma
         with torch.device("meta"):
             outline = create()
         found = {"file": weights} if is_jax else {"state_dict": read_weights(weights, outline)}
-        loading["pretrained_cfg_overlay"] = {**found, "custom_load": is_jax, "source": None, "num_classes": 1}
+        overlay |= {**found, "custom_load": is_jax, "source": None}
     with watch_loading() as mismatch:
         model: Any = create(**loading)
     model.pretrained_cfg.pop("state_dict", None)
@@ -120,7 +122,8 @@ def load_backbone(name: str, weights: str | None, preprocessing: Preprocessing) 
     backbone.blueprint = {"architecture": published(name).architecture, "arguments": published(name).arguments}
     if mismatch.missing and (unfilled := _needed(mismatch.missing, backbone)):
         raise _misfit(name, weights, f"it has nothing for {short_list(unfilled, 3)}")
-    if weights is not None and (surplus := mismatch.surplus(model)):
+    # Some of timm's own checkpoints carry parts that it has dropped on purpose.
+    if (weights is not None or name.startswith(HUB)) and (surplus := mismatch.surplus(model)):
         raise _misfit(name, weights, f"the network has no place for its {short_list(surplus, 3)}")
     return backbone
 

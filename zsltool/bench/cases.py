@@ -16,7 +16,8 @@ import torch
 from PIL import Image
 
 from zsltool.backbone.features import Features
-from zsltool.backbone.loading import RANDOM, load_backbone
+from zsltool.backbone.loading import load_backbone
+from zsltool.backbone.names import RANDOM
 from zsltool.backbone.network import Backbone
 from zsltool.bench import baselines, literal
 from zsltool.bench.shape import SEEN, UNSEEN, published_model, published_settings

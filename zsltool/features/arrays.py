@@ -22,13 +22,19 @@ def _quantize(tokens: Tensor) -> dict[str, Tensor]:
     return {"tokens": codes, "token_scales": token_scales, "channel_scales": channel_scales}
 
 
+def _rounded(values: Tensor) -> Tensor:
+    """As float16 holds them. Those beyond its range, which some large ViTs give, stay as they are."""
+    narrow = values.half()
+    return torch.where(narrow.isinf(), values.float(), narrow)
+
+
 def to_arrays(maps: Sequence[Tensor], recipe: Recipe) -> dict[str, Tensor]:
-    """The arrays that `shards.layout` describes."""
+    """The arrays that `shards.layout` describes, with float32 in place of float16."""
     arrays: dict[str, Tensor] = {}
     for tap, whole, pooled in zip(recipe.taps, maps, Features.of(maps, recipe.taps).pooled, strict=True):
-        parts = {"pooled": pooled.half()}
+        parts = {"pooled": _rounded(pooled)}
         if recipe.has_tokens:
-            parts |= _quantize(whole) if recipe.storage == "int8" else {"tokens": whole.half()}
+            parts |= _quantize(whole) if recipe.storage == "int8" else {"tokens": _rounded(whole)}
         arrays |= {f"{kind}/{tap.block}": values for kind, values in parts.items()}
     return arrays
 

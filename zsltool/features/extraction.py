@@ -27,11 +27,13 @@ def extracted(
         with torch.inference_mode():
             arrays = to_arrays(encoder(decoded.batch), encoder.recipe)
         for name, rows in arrays.items():
-            finite = rows.flatten(1).amax(1).isfinite() & rows.flatten(1).amin(1).isfinite()
-            if not finite.all():
+            largest = torch.maximum(rows.flatten(1).amax(1), -rows.flatten(1).amin(1)).cpu()
+            if not (finite := largest.isfinite()).all():
                 raise ZslError(
                     f"The features of {images[done[int(finite.byte().argmin())]].path} at block "
-                    f"{name.partition('/')[2]} are not finite in float16. The weights may be damaged: check "
+                    f"{name.partition('/')[2]} are not finite. The weights may be damaged: check "
                     "--weights, or try other --blocks."
                 )
+            if rows.is_floating_point() and "scales" not in name and largest.max() <= torch.finfo(torch.float16).max:
+                arrays[name] = rows.half()
         yield done, {name: rows.cpu().numpy() for name, rows in arrays.items()}

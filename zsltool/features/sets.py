@@ -50,6 +50,8 @@ class FeatureSet(nn.Module):
         super().__init__()
         self.taps, self.hardware, self.encoder = recipe.taps, hardware, encoder
         self.memo = PooledMemo(self.taps)
+        self.training_part: int | None = None
+        """How many images a training step holds at once. Twice as many fit without gradients."""
 
     def train(self, mode: bool = True) -> Self:
         if mode:
@@ -67,8 +69,11 @@ class FeatureSet(nn.Module):
         """What `load` gave, on the device."""
         return {name: self.hardware.to_device(values) for name, values in batch.items()}
 
+    def _within_memory(self, size: int) -> int:
+        return min(size, 2 * (self.training_part or size))
+
     def batch_size(self, tokens: bool) -> int:
-        return self.hardware.inference_batch
+        return self._within_memory(self.hardware.inference_batch)
 
     def batches(self, requests: Iterable[tuple[np.ndarray, Seed | None]], tokens: bool) -> Iterator[Batch]:
         threads = loading_threads(self.hardware.device)
@@ -105,7 +110,7 @@ class StoredFeatures(FeatureSet):
         return array_names(self.stored, tokens)
 
     def batch_size(self, tokens: bool) -> int:
-        return 2 * super().batch_size(tokens) if tokens else POOLED_BATCH
+        return self._within_memory(2 * self.hardware.inference_batch) if tokens else POOLED_BATCH
 
     def keep_on_device(self, images: np.ndarray, tokens: bool) -> None:
         first = self.rows.read(images[:1], self.names(tokens))
@@ -144,7 +149,7 @@ class TailFeatures(StoredFeatures):
         return super().names(tokens=True)
 
     def batch_size(self, tokens: bool) -> int:
-        return self.hardware.inference_batch
+        return self._within_memory(self.hardware.inference_batch)
 
     def forward(self, batch: Batch) -> Features:
         maps = {tap.block: token_map(batch, tap, self.hardware.dtype) for tap in self.stored.taps}

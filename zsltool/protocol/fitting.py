@@ -1,5 +1,6 @@
 """One fit of a model: from its first weights, through any gradient steps, to its closed form."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -50,6 +51,9 @@ class Fitter:
         if encoder and self._pretrained:
             encoder.load_tuned_state(self._pretrained)
             self.features.memo.clear()
+        if training := settings.training:
+            parts = training.accumulate * self.hardware.processes
+            self.features.training_part = math.ceil(training.batch_size / parts)
         torch.manual_seed(settings.protocol.seed)
         return Model(self.head_type, settings.head, taps, split.classes, self.word_vectors, self.hardware, encoder)
 

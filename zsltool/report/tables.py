@@ -100,10 +100,12 @@ def print_table(table: Table) -> None:
 
 
 def csv_writer(stream: TextIO) -> Callable[[Iterable[str | float | None]], None]:
-    """A function that writes one row, titles included, to `stream` (opened with `newline=""`).
+    """A function that writes one row, titles included, to `stream`.
 
     Text that a spreadsheet would run as a formula gets a leading apostrophe.
     """
+    if isinstance(stream, io.TextIOWrapper):
+        stream.reconfigure(newline="")  # Windows would otherwise double each line's end.
     writer = csv.writer(stream)
 
     def field_of(cell: str | float | None) -> str:

@@ -5,7 +5,7 @@ import os
 import platform
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import TypeVar
@@ -46,6 +46,8 @@ def choose_device(name: str) -> torch.device:
 
 def _fault_of(device: torch.device) -> str:
     """Why the device cannot compute. torch counts GPUs that its driver is too old for, or that it has no code for."""
+    # cuBLAS reads this when it starts, and is not repeatable without it.
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     try:
         with warnings.catch_warnings(action="ignore"):
             square = torch.ones(2, 2, device=device)
@@ -154,6 +156,21 @@ def memory_advice(advice: str) -> Iterator[None]:
 
 
 @contextmanager
+def _repeatable() -> Iterator[None]:
+    """Make CUDA add up in a fixed order, as in `index_add_`. An operation that has no such kernel still runs."""
+    if torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*deterministic")
+            yield
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+@contextmanager
 def open_hardware(device: str, precision: str) -> Iterator[Hardware]:
     """The hardware, joined with the other processes if torchrun started this one."""
     joining = int(os.environ.get("WORLD_SIZE", "1")) > 1 and not dist.is_initialized()
@@ -162,7 +179,9 @@ def open_hardware(device: str, precision: str) -> Iterator[Hardware]:
         backend = "nccl" if choose_device(device).type == "cuda" else "gloo"
         dist.init_process_group(backend, timeout=timedelta(days=1))
     try:
-        yield Hardware.choose(device, precision)
+        hardware = Hardware.choose(device, precision)
+        with _repeatable() if hardware.device.type == "cuda" else nullcontext():
+            yield hardware
     finally:
         if joining:
             dist.destroy_process_group()

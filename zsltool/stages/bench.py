@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from zsltool.backbone.loading import RANDOM
+from zsltool.backbone.names import RANDOM
 from zsltool.bench.cases import Cases
 from zsltool.bench.timing import matrix_rate
 from zsltool.config.presets import DEFAULT_BACKBONE, PAPER_METHOD

@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_args
 
-import safetensors.torch
-
-from zsltool.backbone import loading
+from zsltool.backbone import loading, names, stored
 from zsltool.backbone.network import Backbone
 from zsltool.config import presets
 from zsltool.config.recipe import Preprocessing, Recipe, Storage
@@ -32,7 +30,7 @@ def feature_choices(
     """The options of `extract` that choose a recipe, as plain JSON. What was not chosen is None."""
     return {
         "backbone": backbone,
-        "weights": weights and (str(weights) if weights == loading.RANDOM else str(Path(weights).absolute())),
+        "weights": weights and (str(weights) if weights == names.RANDOM else str(Path(weights).absolute())),
         "image_size": image_size,
         "blocks": _check_blocks(blocks),
         "storage": storage,
@@ -55,7 +53,7 @@ def prepare_network(choices: dict[str, Any], hardware: Hardware) -> tuple[Backbo
     if storage not in get_args(Storage):
         raise UsageError(f"--storage is one of {', '.join(get_args(Storage))}, not '{storage}'.")
     paper = presets.paper_images(choices["method"]) if presets.check_preset(choices["preset"]) else None
-    name = loading.full_name(choices["backbone"] or (paper.backbone if paper else presets.DEFAULT_BACKBONE))
+    name = names.full_name(choices["backbone"] or (paper.backbone if paper else presets.DEFAULT_BACKBONE))
     size = choices["image_size"]
     size = (paper.size if paper else 224) if size is None else size
     if size not in IMAGE_SIZES:
@@ -71,8 +69,8 @@ def prepare_network(choices: dict[str, Any], hardware: Hardware) -> tuple[Backbo
         raise UsageError(f"{name} cannot run at {size} px ({error}). Choose another --image-size.") from error
     return network, Recipe(
         backbone=name,
-        weights=loading.digest(network),
-        pretraining=loading.pretraining(name, choices["weights"]),
+        weights=stored.digest(network),
+        pretraining=names.pretraining(name, choices["weights"]),
         depth=network.depth,
         preprocessing=preprocessing,
         taps=taps,
@@ -85,5 +83,5 @@ def store_network(network: Backbone, recipe: Recipe, cache: Cache, hardware: Har
     """The recipe's cache entry, made if need be."""
     entry = cache.entry(recipe)
     if hardware.is_first:
-        entry.create(recipe, lambda: safetensors.torch.save(network.state_dict()))
+        entry.create(recipe, lambda: stored.saved(network))
     return hardware.broadcast(entry)

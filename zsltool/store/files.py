@@ -10,10 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from zsltool.console import say
 from zsltool.errors import ZslError
+from zsltool.runtime.locks import exclusive
 
 FORMAT = 2
 """The version of the cache and run formats."""
@@ -78,20 +76,10 @@ def checksum(path: Path) -> str:
 def locked(folder: Path, wait: bool = True) -> Iterator[None]:
     """Be the only command that writes in `folder`, and clear what a killed one left half-written."""
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / LOCK)
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        if not wait:
-            raise ZslError(f"Another zsltool command is writing in {folder}. Let it finish first.") from None
-        say(f"Waiting for another zsltool command that is writing in {folder}")
-        lock.acquire()
-    try:
+    with exclusive(folder / LOCK, wait):
         for partial in folder.glob(f"{PARTIAL}*"):
             partial.unlink()
         yield
-    finally:
-        lock.release()
 
 
 def remove_own(folder: Path, patterns: tuple[str, ...]) -> None:

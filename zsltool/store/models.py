@@ -1,9 +1,7 @@
 """A finished run, opened as a model."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
+from zsltool.backbone.network import Backbone
+from zsltool.backbone.stored import restore_backbone
 from zsltool.errors import ZslError
 from zsltool.features.encoder import Encoder
 from zsltool.heads.code import own_sources, sources_digest
@@ -13,9 +11,6 @@ from zsltool.runtime.hardware import Hardware
 from zsltool.store import personal
 from zsltool.store.fits import read_fit
 from zsltool.store.run import METHOD_FILE, RunFolder
-
-if TYPE_CHECKING:
-    from zsltool.backbone.network import Backbone
 
 
 def users_method(name: str) -> Method:
@@ -55,8 +50,6 @@ def load_model(run: RunFolder, device: str = "auto", trust_code: bool = False) -
     tuned = strip_prefix("backbone", weights)
 
     def backbone() -> Backbone:
-        from zsltool.backbone.loading import restore_backbone
-
         network = restore_backbone(recipe, run.backbone_file())
         network.load_state_dict(tuned, strict=False)
         return network

@@ -28,7 +28,7 @@ Layout = dict[str, tuple[tuple[int, ...], type[np.generic]]]
 
 
 def layout(recipe: Recipe) -> Layout:
-    """The shape and type of one image's row in each array."""
+    """The shape and type of one image's row in each array. A shard has float32 where float16 would overflow."""
     arrays: Layout = {}
     for tap in recipe.taps:
         rows = tap.prefix + tap.patches
@@ -56,7 +56,7 @@ def _write_shard(folder: Path, keys: np.ndarray, arrays: Mapping[str, np.ndarray
         file["keys"] = keys
         for name, rows in arrays.items():
             file[name] = rows
-            file[f"crc32/{name}"] = np.array([zlib.crc32(row) for row in rows], np.uint32)
+            file[f"crc32/{name}"] = np.array([zlib.crc32(row) for row in np.ascontiguousarray(rows)], np.uint32)
     write_bytes(folder / PATTERN.replace("*", uuid.uuid4().hex), content.getbuffer())
 
 
@@ -106,6 +106,7 @@ class Shard:
             with h5py.File(path, "r", locking=False) as file:
                 self.keys: np.ndarray = file["keys"][:]
                 self.offsets = {name: int(file[name].id.get_offset()) for name in arrays}
+                self.types = {name: file[name].dtype for name in arrays}
                 self.checksums = {name: file[f"crc32/{name}"][:] for name in arrays}
         except (OSError, KeyError, TypeError, RuntimeError):
             raise _damaged(path) from None
@@ -114,12 +115,15 @@ class Shard:
         """Fill `into[name][place]` from each row, checking its sum."""
         with self.path.open("rb", buffering=0) as file:
             for name, batch in into.items():
+                is_same_type = batch.dtype == self.types[name]
                 for row, place in zip(rows.tolist(), places.tolist(), strict=True):
-                    target = batch[place]
+                    target = batch[place] if is_same_type else np.empty_like(batch[place], self.types[name])
                     file.seek(self.offsets[name] + row * target.nbytes)
                     file.readinto(target)
                     if zlib.crc32(target) != self.checksums[name][row]:
                         raise _damaged(self.path)
+                    if not is_same_type:
+                        batch[place] = target
 
 
 def count_rows(folder: Path) -> int:
@@ -132,6 +136,10 @@ class Rows:
     def __init__(self, folder: Path, recipe: Recipe, keys: np.ndarray) -> None:
         self.recipe, self.layout = recipe, layout(recipe)
         self.shards = [Shard(path, self.layout) for path in sorted(folder.glob(PATTERN))]
+        self._types = {
+            name: np.result_type(usual, *{shard.types[name] for shard in self.shards})
+            for name, (_, usual) in self.layout.items()
+        }
         self._stored = np.concatenate([np.empty(0, KEY), *(shard.keys for shard in self.shards)])
         self._order = self._stored.argsort(kind="stable")
         self.starts = np.cumsum([0, *(len(shard.keys) for shard in self.shards)])
@@ -156,7 +164,7 @@ class Rows:
     def read(self, images: np.ndarray, names: Sequence[str]) -> dict[str, np.ndarray]:
         """The named arrays' rows for these images, in this order. Safe to call from several threads."""
         assert self.found[images].all()
-        batch = {name: np.empty((len(images), *self.layout[name][0]), self.layout[name][1]) for name in names}
+        batch = {name: np.empty((len(images), *self.layout[name][0]), self._types[name]) for name in names}
         positions = self.positions[images]
         shards = np.searchsorted(self.starts, positions, side="right") - 1
         for shard in np.unique(shards):

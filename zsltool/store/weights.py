@@ -35,7 +35,8 @@ def read_tensors(path: Path, remedy: str) -> tuple[dict[str, Tensor], Any]:
     try:
         with safetensors.safe_open(path, "pt") as file:
             header = json.loads(file.metadata()["zsltool"])
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            # Copied, because Windows cannot replace a file whose pages are still mapped.
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         if _crc(tensors, header["notes"]) == header["crc32"]:
             return tensors, header["notes"]
     except (safetensors.SafetensorError, FileNotFoundError, ValueError, KeyError, TypeError):

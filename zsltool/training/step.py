@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -64,7 +65,10 @@ class Stepper:
         self.parallel = None
         if self.hardware.processes > 1:
             if self.hardware.device.type == "cuda":
-                nn.SyncBatchNorm.convert_sync_batchnorm(objective)
+                # torch's own would drop the activation that timm keeps inside some BatchNorm layers.
+                from timm.layers import convert_sync_batchnorm
+
+                convert_sync_batchnorm(objective)
             self.parallel = DistributedDataParallel(objective, find_unused_parameters=True)
         self.forward: Callable[..., Losses] = self.parallel or objective
         if settings.compile:
@@ -80,8 +84,9 @@ class Stepper:
         return losses
 
     def backward(self, batch: Batch, labels: Tensor, batch_size: int, seed: int) -> dict[str, Tensor]:
-        size = -(-len(labels) // self.parts)
-        parts = [slice(start, start + size) for start in range(0, len(labels), size)]
+        # The processes meet in every part, so each must make as many parts as the one with the fewest images.
+        count = min(self.parts, batch_size // self.hardware.processes)
+        parts = [slice(*ends) for ends in pairwise(len(labels) * number // count for number in range(count + 1))]
 
         def forward(losses: Callable[..., Losses], part: slice) -> Losses:
             with self.hardware.autocast():
