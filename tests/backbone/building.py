@@ -1,11 +1,11 @@
 import torch
 
-from zsltool.backbone import loading
+from zsltool.backbone import loading, names
 from zsltool.config.recipe import Preprocessing, Recipe
 
 
 def backbone(name, weights="random", size=64):
-    name = loading.full_name(name)
+    name = names.full_name(name)
     return loading.load_backbone(name, str(weights), Preprocessing(**loading.own_preprocessing(name, size)))
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from zsltool.backbone.loading import full_name, pretraining
+from zsltool.backbone.names import full_name, pretraining
 
 
 @pytest.mark.parametrize(

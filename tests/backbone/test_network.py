@@ -73,6 +73,11 @@ def test_a_block_without_weights_is_not_said_to_be_trained():
         network.unfreeze(range(network.depth, network.depth + 1))
 
 
+def test_checkpointing_that_timm_lacks_is_refused():
+    with pytest.raises(UsageError, match="no checkpointing"):
+        backbone("convit_tiny").use_checkpointing()
+
+
 def test_a_recipe_that_ends_at_the_last_stage_keeps_its_features(tmp_path):
     network, pixels = backbone("test_efficientnet"), noise()
     assert stored(network, "test_efficientnet", tmp_path)(pixels, [6])[0].equal(network(pixels, [6])[0])

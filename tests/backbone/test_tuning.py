@@ -16,7 +16,7 @@ def test_float32_on_onednn_gives_the_same_features_and_gradients(name):
     results = []
     for network in (plain, for_training(trained, CPU, torch.float32)):
         network.unfreeze(range(network.depth - 1, network.depth + 1))
-        network.model.set_grad_checkpointing(True)
+        network.use_checkpointing()
         (features,) = network(noise(size), [network.depth])
         features.sin().sum().backward()
         results.append([features, torch.cat([p.grad.flatten() for p in network.parameters() if p.requires_grad])])

@@ -11,14 +11,11 @@ import torch
 from torch import nn
 
 from zsltool.backbone.checkpoints import Mismatch, read_weights, watch_loading
-from zsltool.backbone.names import HUB, RANDOM, full_name, pretraining, published
+from zsltool.backbone.names import HUB, RANDOM, published
 from zsltool.backbone.network import Backbone, has_token_blocks
-from zsltool.backbone.stored import digest, restore_backbone
 from zsltool.config.recipe import Preprocessing
 from zsltool.data.problems import short_list
 from zsltool.errors import UsageError, ZslError, first_line
-
-__all__ = ["RANDOM", "digest", "full_name", "pretraining", "restore_backbone"]
 
 
 def own_preprocessing(name: str, size: int) -> dict[str, Any]:

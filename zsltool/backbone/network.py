@@ -182,6 +182,13 @@ class Backbone(nn.Module):
         for block, parameter in self.parameters_by_block():
             parameter.requires_grad_(block in blocks)
 
+    def use_checkpointing(self) -> None:
+        """Save memory in training by computing each block's inner values again for its gradients."""
+        try:
+            self.model.set_grad_checkpointing(True)
+        except (AssertionError, AttributeError, NotImplementedError):
+            raise UsageError("timm has no checkpointing for this backbone. Use --set accumulate=4 instead.") from None
+
     def train(self, mode: bool = True) -> Self:
         """Frozen modules stay in evaluation mode, so that their BatchNorm statistics stay too."""
         super().train(mode)

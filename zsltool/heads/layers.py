@@ -96,4 +96,6 @@ def sample(examples: Examples, tokens: bool) -> Features:
         batches.append(features)
         if sum(len(batch.pooled[0]) for batch in batches) >= SAMPLE_IMAGES:
             break
-    return Features.join(batches)
+    joined = Features.join(batches)
+    # Batches of token maps shrink to save memory, which must not change the sample.
+    return Features(*([tap[:SAMPLE_IMAGES] for tap in kind] for kind in joined)) if joined.tokens else joined

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from zsltool.backbone import loading
+from zsltool.backbone.stored import restore_backbone
 from zsltool.config import presets
 from zsltool.config.recipe import Recipe
 from zsltool.config.workspace import Location, Workspace
@@ -69,7 +69,7 @@ def extract(
     with open_hardware(device, current.entry.recipe.precision if current else precision) as hardware:
         if current:
             recipe, choices = current.entry.recipe, current.choices
-            network = loading.restore_backbone(recipe, current.entry.backbone_file())
+            network = restore_backbone(recipe, current.entry.backbone_file())
         else:
             network, recipe = prepare_network(choices, hardware)
         say(f"Features: {recipe}, in {recipe.precision} on {hardware.device}. Pretraining: {recipe.pretraining}.")

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from zsltool.backbone.loading import restore_backbone
 from zsltool.backbone.network import Backbone
+from zsltool.backbone.stored import restore_backbone
 from zsltool.config import presets
 from zsltool.config.recipe import Preprocessing, Recipe
 from zsltool.config.settings import OPERATIONAL, RunSettings
@@ -184,7 +184,7 @@ def _finetune(
 
     def features() -> FeatureSet:
         if tuning.checkpointing:
-            network.model.set_grad_checkpointing(True)
+            network.use_checkpointing()
         encoder = Encoder(lambda: network, recipe.only(blocks), hardware, tuned_blocks(origin, settings))
         stand_ins = _stand_ins(network, recipe, encoder)
         augment = tuning.augment if tuning.augment != "auto" else "none" if stand_ins else "crop"

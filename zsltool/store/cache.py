@@ -94,7 +94,8 @@ class Cache:
         return self.folder / "zsltool-index"
 
     def entry(self, recipe: Recipe) -> Entry:
-        return Entry(self.folder / f"{recipe.backbone}-{recipe.key}")
+        name = re.sub(r"[^\w.-]", "_", recipe.backbone)  # A name on Hugging Face has a colon and a slash.
+        return Entry(self.folder / f"{name}-{recipe.key}")
 
     def entries(self) -> list[Entry]:
         found = (Entry(path) for path in sorted(self.folder.glob("*")) if _ENTRY_NAME.fullmatch(path.name))
