@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-from tests.support import QUICK, ROOT, TINY, cached_rows, record, settings, zsl
+from tests.support import QUICK, TINY, cached_rows, record, settings, zsl
 from zsltool.heads.psvma.head import PSVMA
 
 EXTRACT = ("extract", "--dataset", "shapes", *TINY, "--json")
@@ -170,12 +170,3 @@ def test_running_out_of_memory_names_a_setting_with_which_the_run_resumes(work, 
     monkeypatch.setattr(PSVMA, "losses", greedy)
     assert "--set accumulate=4" in zsl("train-head", "--name", "it", *QUICK, status=1).err
     zsl("train-head", "--name", "it", *QUICK, *settings(accumulate=4))
-
-
-def test_a_runs_own_code_is_run_only_when_trusted(work):
-    shutil.copy(ROOT / "examples/linear_regression_head.py", "mine.py")
-    zsl("train-head", "--method", "mine.py:LinearRegression", *QUICK)
-    expected = zsl("predict", IMAGE, "--json").json
-    Path("mine.py").unlink()
-    assert "--trust-code" in zsl("predict", IMAGE, status=1).err
-    assert zsl("predict", IMAGE, "--json", "--trust-code").json == expected

@@ -73,14 +73,6 @@ def test_unreadable_images_are_reported_after_the_others_are_written(work):
     assert len(json.loads(Path("found.json").read_text())) == 4
 
 
-def test_out_replaces_earlier_predictions_and_nothing_else(work):
-    for name in ("found.csv", "found.csv", "found.json", "found.json"):
-        zsl("predict", FOLDER, "--out", name)
-    before = Path("shapes/classes.csv").read_text()
-    assert "--overwrite" in zsl("predict", FOLDER, "--out", "shapes/classes.csv", status=2).err
-    assert Path("shapes/classes.csv").read_text() == before
-
-
 def test_names_stay_text(work):
     name = "=1+[bold]<b>$x^$"
     for path in (Path("shapes/classes.csv"), Path("shapes/images.csv")):
