@@ -89,7 +89,8 @@ def test_a_copy_in_an_unseen_class_is_left_out_of_the_test(root):
     assert (found.problems, found.test_unseen_images) == ([], 10)
     for start in ("Left out of the test", "The same photograph is filed under two classes"):
         assert any(
-            note.startswith(start) and str(original) in note and "copy.png (owl)" in note for note in found.notes
+            note.startswith(start) and f"{original.parent.name}/{original.name}" in note and "copy.png (owl)" in note
+            for note in found.notes
         )
 
 

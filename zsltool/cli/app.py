@@ -112,7 +112,7 @@ def _training(
     return inputs | {"word_vectors": word_vectors, "config": settings}
 
 
-_GROUPS: dict[str, Callable[..., Any]] = {"workspace": _workspace, "table": _table, "training": _training}
+_GROUPS: dict[str, Callable[..., Any]] = {"workspace": _workspace, "table_options": _table, "training": _training}
 
 
 class Result(NamedTuple):
@@ -126,7 +126,7 @@ class Result(NamedTuple):
 
 
 def command(name: str) -> Callable[[Callable[..., Result | None]], Callable[..., None]]:
-    """Register a command. Its parameters `workspace`, `table` and `training` each stand for a group of options."""
+    """Register a command. Its parameters named in `_GROUPS` each stand for a group of options."""
 
     def register(function: Callable[..., Result | None]) -> Callable[..., None]:
         own = inspect.signature(function).parameters

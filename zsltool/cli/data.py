@@ -42,13 +42,13 @@ def check(
     unseen: UnseenOption = None,
     class_vectors: ClassVectorsOption = None,
     features: FeaturesOption = None,
-    table: dict[str, Any],
+    table_options: dict[str, Any],
     workspace: Workspace,
 ) -> Result:
     """Say what a data set holds, how its table is read, and every problem with it."""
     from zsltool.stages.manage import check
 
-    given = {"unseen": listed(unseen) or None, "class_vectors": class_vectors, "features": features, **table}
+    given = {"unseen": listed(unseen) or None, "class_vectors": class_vectors, "features": features, **table_options}
     found = check(dataset, **given, workspace=workspace)
     words = ["extract", *_data_options(dataset, workspace)]
     for name, value in given.items():

@@ -56,7 +56,7 @@ def extract(
     unseen: UnseenOption = None,
     class_vectors: ClassVectorsOption = None,
     features: FeaturesOption = None,
-    table: dict[str, Any],
+    table_options: dict[str, Any],
     precision: Annotated[str, Option(help="auto, bfloat16 or float32.")] = "auto",
     batch_size: Annotated[int | None, Option(min=1, help="Default: 16 on a CPU, else 128.")] = None,
     device: DeviceOption = "auto",
@@ -66,7 +66,7 @@ def extract(
     options: dict[str, Any] = dict(locals()) | {"unseen": listed(unseen)}
     from zsltool.stages.extract import extract
 
-    counts = extract(**options.pop("table"), **options)
+    counts = extract(**options.pop("table_options"), **options)
     text = f"Extracted {counted(counts['extracted'], 'images')} and reused {counts['reused']}."
     return Result(counts, partial(show, text), next_command("train-head", workspace))
 

@@ -89,30 +89,36 @@ def find_originals(keys: np.ndarray, thumbnails: np.ndarray | None) -> np.ndarra
 def without_leaks(data: Dataset, originals: np.ndarray) -> Dataset:
     """The data set with no photograph in both train and test, and a note on each kind of copy.
 
-    Where the split is ours, a copy joins its original in training. Where it is the user's, it is left out.
+    Where the split is ours, a copy goes where its original does. Otherwise it is left out of the test.
     """
 
     def describe(*images: int) -> str:
-        names = [data.images[i].path if data.images else f"row {i}" for i in images]
+        names = [
+            os.path.relpath(data.images[i].path, data.source.dataset) if data.images else f"row {i}" for i in images
+        ]
         return " and ".join(
             f"{name} ({data.classes.names[data.labels[i]]})" for name, i in zip(names, images, strict=True)
         )
 
+    labels, is_test = data.labels, np.isin(np.arange(len(originals)), data.test)
+    if data.split == "ours":
+        is_test = np.where(labels == labels[originals], is_test[originals], is_test)
+        # A seen class must keep a training image, even if all of its photographs are one.
+        is_test &= np.isin(labels, labels[~is_test]) | ~data.classes.seen[labels]
+    train = np.flatnonzero(~is_test)
     trained = np.full(len(originals), -1)
-    trained[originals[data.train]] = data.train
-    leaked = data.test[trained[originals[data.test]] >= 0]
-    joins = (data.labels[leaked] == data.labels[trained[originals[leaked]]]) & (data.split == "ours")
-    notes = []
-    if len(left_out := leaked[~joins]):
-        pairs = [describe(i, trained[originals[i]]) for i in left_out.tolist()]
+    trained[originals[train]] = train
+    is_leaked, notes = is_test & (trained[originals] >= 0), []
+    if is_leaked.any():
+        pairs = [describe(i, trained[originals[i]]) for i in np.flatnonzero(is_leaked).tolist()]
         notes.append(f"Left out of the test, as copies of training images: {short_list(pairs, 3)}.")
-    if len(mixed := np.flatnonzero(data.labels != data.labels[originals])):
+    if len(mixed := np.flatnonzero(labels != labels[originals])):
         pairs = [describe(originals[i], i) for i in mixed.tolist()]
         notes.append(f"The same photograph is filed under two classes: {short_list(pairs, 3)}.")
     return replace(
         data,
-        train=np.union1d(data.train, leaked[joins]),
-        test=np.setdiff1d(data.test, leaked),
+        train=train,
+        test=np.flatnonzero(is_test & ~is_leaked),
         originals=originals,
         notes=(*data.notes, *notes),
     )
