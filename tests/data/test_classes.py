@@ -86,6 +86,7 @@ FAULTS = {
     "thousands point": ("class;a\nx;1.400\ny;3\n", "line 2: '1.400'.*could be 1400"),
     "two kinds of unit": ("class,a\nx,12 mm\ny,15 mm\nz,3 kg\n", "line 4: '3 kg'.*converted to 'mm'.*--ignore 'a'"),
     "no unit among several": ("class,a\nx,12 mm\ny,15 cm\nz,3\n", "line 4: '3'.*has no unit"),
+    "one unit among bare numbers": (CLEAN.replace("400", "4k"), "line 3: '4k'.*most of the column has none"),
     "fraction or percentage": ("class,a\nx,2%\ny,0.5\nz,3%\n", "line 3: '0.5'.*fraction or a percentage"),
     "range turned into a date": (CLEAN.replace("400", "3-Jun"), "line 3: '3-Jun'.*is a date"),
     "no trait": ("class,id,legs\nx,7,2\ny,9,2\n", "no column describes.*'legs' .the same for every class"),

@@ -31,9 +31,11 @@ def test_a_length_as_people_type_it(column, cell):
     ("cells", "expected"),
     [
         (["2 kg", "500 g", "1 kg"], [1, 0.25, 0.5]),
-        (["20 °C", "50 °F", "5 °C"], [1, 0.5, 0.25]),
+        (["20 °C", "50 °F", "5 C"], [1, 0.5, 0.25]),
         (["4 eggs", "1 egg", "none"], [1, 0.25, 0]),
         (["4", "-999", "Varies", "2"], [1, 0.75, 0.75, 0.5]),
+        (["4", "varies", "varies", "2", "varies"], [1, 0.75, 0.75, 0.5, 0.75]),
+        (["1½ in", "1 1/2 in", "¾ in", "3 in"], [0.5, 0.5, 0.25, 1]),
         (["Yes", "sometimes", "no", "yes (males)"], [1, 0.5, 0, 1]),
         (["T", "F", "T"], [1, 0, 1]),
         (["+", "-", "+"], [1, 0, 1]),
@@ -49,6 +51,7 @@ def test_a_column_of_numbers(column, cells, expected):
     ("cells", "expected"),
     [
         (["black and white", "['Black', 'red']", "red (male)"], ["black", "red", "white"]),
+        (["4a", "5b", "4a"], ["4a", "5b"]),
         (["f", "x", "n"], ["f", "n", "x"]),
         (["none", "none", "none", "none", "tuft"], ["none", "tuft"]),
         (["2-spotted", "7-spotted", "plain"], ["2-spotted", "7-spotted", "plain"]),

@@ -52,6 +52,8 @@ _HEDGE = re.compile(
     re.IGNORECASE,
 )
 _BETWEEN = re.compile(r"(?<=[^\s(eE])\s*[-–—~]\s*|(?<=[^\W\d][eE])\s*[-–—]\s*|\s+(?:to|or)\s+|\.\.+")
+# NFKC turns 1½ into 11⁄2. Without a whole part, 3/4 with a plain slash could be "3 or 4".
+_FRACTION = re.compile(r"(\d*) ?(\d)(?:⁄|(?<=\d \d)/)([1-9]\d?)")
 _ASIDE = re.compile(r"(?<=[^\s,;/(])\s*\([^()]*\)")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,' ])\d{3}(?:\1\d{3})*((?!\1)[.,]\d+)?")
 _THOUSANDS_OR_DECIMAL = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
@@ -89,6 +91,7 @@ def quantity_of(cell: str) -> Quantity | None:
     text = unicodedata.normalize("NFKC", cell.replace("″", '"')).replace("−", "-").replace("′", "'").replace("’", "'")
     text = _HEDGE.sub("", _ASIDE.sub("", " ".join(text.split())))
     text = re.sub(rf"\s*(?:±|\+/-)\s*{_NUMBER}", "", text)
+    text = _FRACTION.sub(lambda found: f"{int(found[1] or 0) + int(found[2]) / int(found[3]):.4f}", text)
     if bracketed := re.fullmatch(r"[\[(](.+)[\])] ?(\D*)", text):
         ends = re.split(r"; ?|, " if re.search(r";|, ", text) else ",", bracketed[1] + bracketed[2])
         ends = ends if len(ends) > 1 else _BETWEEN.split(ends[0], maxsplit=1)
@@ -107,7 +110,7 @@ def _amounts(text: str) -> tuple[Amount, ...]:
     while found := _AMOUNT.match(text, place):
         amounts.append(Amount(found[2], (found[3] or found[1]).rstrip(".")))
         place = found.end()
-    is_sum = len(amounts) == 2 and all(amount.unit for amount in amounts) and amounts[0].unit != amounts[1].unit
+    is_sum = len(amounts) == 2 and len({amount.unit for amount in amounts} - {"", "x"}) == 2
     return tuple(amounts) if place == len(text) and (len(amounts) == 1 or is_sum) else ()
 
 

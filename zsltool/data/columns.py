@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from zsltool.data.cells import DASHES, DATE, GRADES, NO_NUMBER, UNKNOWN, YES_OR_NO, quantity_of, values_of, word_of
 from zsltool.data.quantities import plain_numbers
 from zsltool.data.tables import NAMELESS, Table, name_key
+from zsltool.data.units import conversion, is_common_unit
 
 Column = dict[str, Any]
 """One entry of an encoding. zsltool.data.encoding describes the kinds."""
@@ -75,7 +77,7 @@ def _is_category_code(title: str, cells: Sequence[str]) -> bool:
     return not title and 2 * len(set(cells)) <= len(cells)
 
 
-def _share(known: Counter[str], test: Any) -> float:
+def _share(known: Counter[str], test: Callable[[str], object]) -> float:
     """The share of the cells that pass, from an even sample of the distinct ones."""
     sample = list(known.items())[:: len(known) // _SAMPLE + 1]
     return sum(count for word, count in sample if test(word)) / sum(count for _, count in sample)
@@ -85,7 +87,9 @@ def _as_numbers(known: Counter[str], words: Counter[str]) -> Column | None:
     # Single letters are often codes: in a key to mushrooms, f is flat and x is convex.
     letters = {word for word in known if len(word) == 1 and word.isalpha()}
     yes_or_no = YES_OR_NO if any(letters <= pair for pair in _LETTER_PAIRS) else {}
-    numbers = _share(known, lambda word: word not in NO_NUMBER and quantity_of(word))
+    numbers = 0.0 if _are_codes(known) else _share(known, quantity_of)
+    if numbers:
+        numbers += _share(known, lambda word: word in NO_NUMBER or DATE.fullmatch(word))
     answers = _share(known, yes_or_no.__contains__)
     has_both = {0, 1} <= {yes_or_no.get(word) for word in known}
     if answers == 1 or (has_both and answers >= 0.8) or (numbers > 1 - numbers - answers and numbers):
@@ -96,6 +100,13 @@ def _as_numbers(known: Counter[str], words: Counter[str]) -> Column | None:
         if known.keys() <= grades.keys():
             return {"kind": "measure", "grades": grades, "order": sorted(known, key=grades.__getitem__)}
     return None
+
+
+def _are_codes(known: Counter[str]) -> bool:
+    """Whether the letters after the digits are no units, as in 4a and 5b, or 1st and 2nd."""
+    quantities = filter(None, map(quantity_of, islice(known, _SAMPLE)))
+    units = sorted({quantity[-1][-1].unit for quantity in quantities})
+    return all(units) and not any(map(is_common_unit, units)) and not all(conversion(unit, units[0]) for unit in units)
 
 
 def is_blank(word: str) -> bool:

@@ -89,7 +89,7 @@ def fit(
             continue
         known = block[~np.isnan(block[:, 0])]
         if (known == known[:1]).all() and column["kind"] != "vector":
-            encoding[place] = ignored(column["column"], "the same for every class")
+            encoding[place] = ignored(column["column"], "the same for every class" if len(known) else "no known value")
             del blocks[column["column"]]
         else:
             column["fill"] = known.mean(0).tolist() if len(known) else [0.0]

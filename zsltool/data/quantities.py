@@ -70,6 +70,11 @@ def read_numbers(
     target = unit or ("%" if list(units) == ["%"] else "")
     mixed = any(conversion(other, target) not in (None, (1, 0)) for other in units) and scale is None
     bare_unit = stated if stated and conversion(stated, target) else None if mixed else target
+    # One "40 cm" among bare numbers does not show that they are in centimetres, nor is the k of "10k" their unit.
+    if scale is None and target not in (stated, "%") and 0 < 2 * units.total() < len(quantities):
+        lone = [cell for cell, quantity in quantities.items() if quantity[-1][-1].unit]
+        faults["has a unit, and most of the column has none. Put the unit in the header"] = lone
+        quantities = {}
     for cell, quantity in quantities.items():
         try:
             values[rows_of[cell]] = _value(quantity, mark, bare_unit, target)

@@ -9,7 +9,19 @@ _COMMON = (
     "[µμmck]?m[23²³]?|[mk]?g|lbs?|oz|ft|feet|in|inch(?:es)?|pounds|grams|years|yrs|months|days|km/h|m/s|mph|°[CF]|%"
 )
 _IN_NAME = re.compile(rf"[(\[](?:in )?([^()\[\]]+)[)\]]$|[ _.,-]({_COMMON})$|(%)$", re.IGNORECASE)
-_SPELLINGS = {"'": "ft", '"': "in", "''": "in", "mo": "month", "wk": "week", "wks": "week", "percent": "%"}
+_SPELLINGS = {
+    "'": "ft",
+    '"': "in",
+    "''": "in",
+    "mo": "month",
+    "wk": "week",
+    "wks": "week",
+    "percent": "%",
+    "c": "°C",
+    "f": "°F",
+    "°c": "°C",
+    "°f": "°F",
+}
 
 
 def unit_in_name(name: str) -> str:
