@@ -9,7 +9,10 @@ from zsltool.metrics import Outcomes, harmonic_mean
 Intervals = dict[str, tuple[float, float]]
 """The ends of a 95% interval, for each figure that there are images for."""
 
-DRAWS, CURVE_POINTS, BINS = 1000, 100, 10
+Draws = dict[str, np.ndarray]
+"""Each figure's value in each redrawing of the classes."""
+
+DRAWS, SWAPS, CURVE_POINTS, BINS = 1000, 9999, 100, 10
 FEW_CLASSES = 15
 """With fewer classes than this, another choice of them would give quite another figure."""
 WANTED_ACCURACY = 0.95
@@ -30,12 +33,14 @@ def _class_table(outcomes: Outcomes, seen: np.ndarray, gamma: float, grid: np.nd
     return [table[among & (counts > 0)] for among in (~seen, seen)]
 
 
-def class_intervals(folds: Sequence[tuple[Outcomes, np.ndarray]], gamma: float, unseen_classes: int = 0) -> Intervals:
-    """Intervals from redrawing the classes of one test, or of several folds, each given with its seen flags.
+def class_draws(
+    folds: Sequence[tuple[Outcomes, np.ndarray]], gamma: float, unseen_classes: int = 0, seed: int = 0
+) -> Draws:
+    """Redraw the classes of one test, or of several folds, each given with its seen flags.
 
     An estimate of how `unseen_classes` other classes will do draws no more than that many.
     """
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     margins = np.concatenate([outcomes.margins for outcomes, _ in folds])
     margins = margins[np.isfinite(margins)]
     inner = np.quantile(margins, np.linspace(0, 1, CURVE_POINTS)) if len(margins) else []
@@ -46,7 +51,7 @@ def class_intervals(folds: Sequence[tuple[Outcomes, np.ndarray]], gamma: float, 
         draws = (np.bincount(random.integers(len(table), size=size), minlength=len(table)) for _ in range(DRAWS))
         return np.stack([counts @ table for counts in draws]) / size
 
-    samples: dict[str, np.ndarray] = {}
+    samples: Draws = {}
     if len(unseen):
         unseen = redraw(unseen, min(len(unseen), unseen_classes or len(unseen)))
         samples |= {"unseen": unseen[:, 1], "zsl": unseen[:, 0]}
@@ -56,7 +61,34 @@ def class_intervals(folds: Sequence[tuple[Outcomes, np.ndarray]], gamma: float, 
     if len(unseen) and len(seen):
         samples["harmonic"] = harmonic_mean(unseen[:, 1], seen[:, 1])
         samples["ausuc"] = np.trapezoid(seen[:, 2:], unseen[:, 2:]) / 100
-    return {name: tuple(np.percentile(values, [2.5, 97.5]).tolist()) for name, values in samples.items()}
+    return samples
+
+
+def intervals_of(draws: Draws) -> Intervals:
+    return {name: tuple(np.percentile(values, [2.5, 97.5]).tolist()) for name, values in draws.items()}
+
+
+def class_intervals(folds: Sequence[tuple[Outcomes, np.ndarray]], gamma: float, unseen_classes: int = 0) -> Intervals:
+    return intervals_of(class_draws(folds, gamma, unseen_classes))
+
+
+def paired_p(tests: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> float:
+    """A two-sided permutation test of two methods' H, or of its mean over several data sets.
+
+    Each data set gives one method's accuracy on each class, the other's, and the classes' seen flags. If the
+    methods are alike, swapping their accuracies on any class makes no difference.
+    """
+    random, gaps = np.random.default_rng(0), np.zeros(SWAPS + 1)
+    for first, second, seen in tests:
+        means = []
+        for among in (~seen, seen):
+            swapped = random.integers(2, size=(SWAPS + 1, among.sum()), dtype=bool)
+            swapped[0] = False
+            moved = np.einsum("sc,c->s", swapped, (second - first)[among]) / among.sum()
+            means.append((first[among].mean() + moved, second[among].mean() - moved))
+        ones, others = zip(*means, strict=True)
+        gaps += harmonic_mean(*ones) - harmonic_mean(*others)
+    return float(np.mean(np.abs(gaps) >= abs(gaps[0]) - 1e-9))
 
 
 def calibration_error(probability: np.ndarray, right: np.ndarray) -> float:

@@ -96,6 +96,7 @@ def _training(
         Path | None, Option(help="A .npy, GloVe or word2vec file, or `text` for the text encoder. Default: learned.")
     ] = None,
     no_calibration: Annotated[bool, Option("--no-calibration", help="Skip the fit that chooses γ.")] = False,
+    tensorboard: Annotated[bool, Option("--tensorboard", help="Write the losses for TensorBoard.")] = False,
     preset: Annotated[str | None, Option(help="paper: the published model and schedule.")] = None,
     config: Annotated[Path | None, Option(help="A TOML file of settings.")] = None,
     assignments: Annotated[
@@ -106,6 +107,7 @@ def _training(
     from zsltool.config.overrides import read_overrides
 
     flags = {"epochs": epochs, "seed": seed, "calibration": False if no_calibration else None}
+    flags |= {"tensorboard": tensorboard or None}
     flags |= {"device": None if device == "auto" else device}  # type: ignore[dict-item]
     settings = read_overrides(config, assignments or ()) | {key: v for key, v in flags.items() if v is not None}
     inputs = {"dataset": dataset, "backbone": backbone, "method": method, "name": name, "preset": preset}

@@ -36,7 +36,7 @@ def parse_blocks(value: Any) -> Any:
 Blocks = Annotated[tuple[PositiveInt, ...], BeforeValidator(parse_blocks), Field(min_length=1)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 
-OPERATIONAL = frozenset({"device", "accumulate", "checkpointing", "compile", "checkpoint_seconds"})
+OPERATIONAL = frozenset({"device", "accumulate", "checkpointing", "compile", "checkpoint_seconds", "tensorboard"})
 """Settings that change how a run is computed and not what it is: it resumes after they change."""
 
 
@@ -115,6 +115,8 @@ class TrainingSettings(Settings):
     """Pass the training step through torch.compile."""
     checkpoint_seconds: NonNegativeFloat = 60
     """The time between checkpoints."""
+    tensorboard: bool = False
+    """Write the losses for TensorBoard, in the run's folder."""
 
 
 class FinetuneSettings(Settings):

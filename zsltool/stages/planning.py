@@ -83,8 +83,9 @@ def make_plan(origin: Origin, request: Request, method: Method, settings: RunSet
             "parent": parent and parent.embedding_key,
         }
     )
-    parts = [data.name[:40], method.short_name[:40], *(["finetune"] if settings.finetune else []), identity[:8]]
-    name = request.name or re.sub(r"[^\w+-]+|^\W", "_", "-".join(parts))
+    parts = [data.name[:40], method.short_name[:40], *(["finetune"] if settings.finetune else [])]
+    words = "-".join(filter(None, (*parts, request.label)))[:110]
+    name = request.name or request.existing.get(identity) or re.sub(r"[^\w+=.-]+|^\W", "_", f"{words}-{identity[:8]}")
     return name, Plan(
         fingerprint=identity,
         stage=stage,

@@ -16,6 +16,7 @@ from zsltool.data.words import FROM_TEXT, attribute_vectors, encoded_attribute_n
 from zsltool.errors import UsageError
 from zsltool.heads.registry import Method, full_name
 from zsltool.store.models import users_method
+from zsltool.training.board import require_tensorboard
 
 Config = Location | Mapping[str, Any]
 """A TOML file of settings, or the settings themselves."""
@@ -29,6 +30,10 @@ class Request:
     word_vectors: Location = None
     overrides: Mapping[str, Any] = field(default_factory=dict)
     becomes_current: bool = True
+    label: str = ""
+    """Words for a name that is not given, which tell the run from its fellows."""
+    existing: Mapping[str, str] = field(default_factory=dict)
+    """Runs' names by their fingerprints. Where no name is given, one of these serves if it is the same run."""
 
     @classmethod
     def of(
@@ -69,7 +74,10 @@ class Request:
         values = method.usable(base, finetunes) | {"gamma": None} | dict(self.overrides)
         if values.get("blocks") is None:
             values["blocks"] = method.head_type.blocks_read(blocks, method.settings(values, finetunes).head)
-        return method.settings(values, finetunes)
+        settings = method.settings(values, finetunes)
+        if settings.training and settings.training.tensorboard:
+            require_tensorboard()
+        return settings
 
     def words(self, data: Dataset) -> np.ndarray | None:
         if str(self.word_vectors) == FROM_TEXT:

@@ -10,7 +10,7 @@ from torch import Tensor
 from zsltool.runtime.hardware import Hardware
 from zsltool.store import files, migrations
 from zsltool.store.records import FINAL, History
-from zsltool.store.run import CHECKPOINT, RunFolder
+from zsltool.store.run import CHECKPOINT, TENSORBOARD, RunFolder
 from zsltool.store.weights import read_tensors, write_tensors
 
 _REMEDY = "Delete it, and this fit starts again."
@@ -40,6 +40,10 @@ class Checkpoint:
 
     path: Path | None
     fit: str
+
+    @property
+    def log_folder(self) -> Path | None:
+        return self.path.with_name(TENSORBOARD) / self.fit if self.path else None
 
     def write(self, tensors: Mapping[str, Tensor], notes: dict[str, Any]) -> None:
         if self.path:

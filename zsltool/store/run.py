@@ -25,6 +25,7 @@ CHECKPOINT = "checkpoint.safetensors"
 BACKBONE = "backbone.safetensors"
 METHOD_FILE = "method.py"
 NEIGHBOURS = "method-imports"
+TENSORBOARD = "tensorboard"
 CLASSES = "classes.json"
 CLASS_ARRAYS = "classes.npz"
 TRAINING_KEYS = "training-keys.npz"
@@ -144,7 +145,8 @@ class RunFolder:
         if self.folder.is_symlink():
             self.folder.unlink()
             return
-        shutil.rmtree(self.folder / NEIGHBOURS, ignore_errors=True)
+        for name in (NEIGHBOURS, TENSORBOARD):
+            shutil.rmtree(self.folder / name, ignore_errors=True)
         files.remove_own(self.folder, (*_DERIVED, *_CONTENTS, *_SCRATCH, RECORD))
 
     def write_classes(self, table: ClassTable, word_vectors: np.ndarray | None) -> None:

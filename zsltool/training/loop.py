@@ -14,6 +14,7 @@ from zsltool.errors import UsageError, ZslError
 from zsltool.model.model import add_prefix, strip_prefix
 from zsltool.store.fits import Checkpoint
 from zsltool.store.records import History
+from zsltool.training.board import board
 from zsltool.training.schedule import Schedule
 from zsltool.training.step import Objective, Stepper
 
@@ -76,7 +77,10 @@ def train(
     saved = looked = time.monotonic()
     next_look, last_look, size = start + 1, start, schedule.batch_size
 
-    with progress(f"Training, {checkpoint.fit} fit", schedule.steps * size, done=start * size) as advance:
+    with (
+        progress(f"Training, {checkpoint.fit} fit", schedule.steps * size, done=start * size) as advance,
+        board(checkpoint.log_folder if settings.tensorboard and hardware.is_first else None, start) as log,
+    ):
         for step, (batch, share) in enumerate(batches, start + 1):
             if step == start + 1 or not model.head.training:
                 objective.train()
@@ -96,8 +100,10 @@ def train(
             means = {name: value / within for name, value in sums.items()}
             status = ", ".join(f"{name} {value:.3g}" for name, value in means.items())
             advance((step - last_look) * size, f"epoch {len(history) + 1}/{schedule.epochs}, {status}")
+            log(step, {"lr": settings.lr * schedule.rate(step - 1)} | {f"running/{k}": v for k, v in means.items()})
             if within == schedule.per_epoch:
                 history.append(means | after_epoch())
+                log(step, {f"epoch/{name}": value for name, value in history[-1].items()})
                 running, sums = {}, {}
             now = time.monotonic()
             if now - saved >= settings.checkpoint_seconds and hardware.is_first:
