@@ -27,7 +27,7 @@ def computed(method, values, scramble=True):
         head = scrambled(head) if scramble else head
         head.fit(lambda tokens=False: iter([(features, labels)]), classes)
         total = sum(plain(head.losses(features, labels, classes)).values())
-        return torch.cat([total[None], head.score(head.embed(features), classes.all).flatten()])
+        return torch.cat([total[None], head.score(head.embed(features), head.represent(classes.known)).flatten()])
 
 
 @pytest.mark.parametrize("table", TITLES)

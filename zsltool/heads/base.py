@@ -37,6 +37,29 @@ class Classes(NamedTuple):
     def all(self) -> Tensor:
         return torch.cat(self)
 
+    @property
+    def known(self) -> "Known":
+        return Known(self.all, torch.arange(len(self.all)) < len(self.seen))
+
+
+class Photographs(NamedTuple):
+    """Each class's photographs, on the CPU, as the closed form needs them."""
+
+    counts: Tensor
+    sums: Tensor
+    """Of their embeddings, (C, D)."""
+
+
+class Known(NamedTuple):
+    """All that is known of the candidate classes."""
+
+    attributes: Tensor
+    """L2-normalised, (C, A). A row of zeros is a class without a description."""
+    seen: Tensor
+    """On the CPU, flags the classes that the head was trained on. They are in the order of `Classes.seen`."""
+    added: Photographs | None = None
+    """What `update` has added since."""
+
 
 class Examples(Protocol):
     def __call__(self, tokens: bool = False) -> Iterator[tuple[Features, Tensor]]:
@@ -74,8 +97,6 @@ class Head(nn.Module):
     """Where the optimiser's settings for this head differ from those in `TrainingSettings`."""
     finetune_defaults: ClassVar[Mapping[str, Any]] = {"epochs": 1, "lr": 1e-4}
     """What changes in the settings when a trained head is fine-tuned."""
-    gamma_decay: ClassVar[float] = 0
-    """The best γ falls as the number of seen classes to this power. The final fit's γ is scaled by it."""
     has_weighted_mean: ClassVar[bool] = False
     """Whether `losses` may hold a WeightedMean."""
 
@@ -95,6 +116,10 @@ class Head(nn.Module):
     def embed(self, features: Features) -> Tensor:
         """The expensive half, which knows nothing of the candidate classes: → (B, E)."""
         raise NotImplementedError
+
+    def represent(self, known: Known) -> Tensor:
+        """A row for each candidate class, which `score` is then given in place of its attributes."""
+        return known.attributes
 
     def score(self, embedding: Tensor, attributes: Tensor) -> Tensor:
         """The cheap half: (B, E) and the candidates' L2-normalised attributes (C, A) → (B, C)."""

@@ -1,8 +1,6 @@
 """Counting multiply-adds."""
 
 from collections.abc import Callable, Sequence
-from math import prod
-from typing import Any
 
 import torch
 
@@ -11,16 +9,11 @@ from zsltool.config.recipe import Tap
 from zsltool.heads.base import Head
 
 
-def _triangular_solve(matrix: tuple[int, ...], vectors: tuple[int, ...], **_: Any) -> int:
-    return matrix[-1] * prod(vectors)
-
-
 def count(work: Callable[[], object]) -> int:
     """The multiply-adds of the matrix products and convolutions in `work`."""
     from torch.utils.flop_counter import FlopCounterMode  # It is slow to import, and `predict` does without it.
 
-    extra = {torch.ops.aten.linalg_solve_triangular: _triangular_solve}
-    with FlopCounterMode(display=False, custom_mapping=extra) as counter:
+    with FlopCounterMode(display=False) as counter:
         work()
     return counter.get_total_flops() // 2
 

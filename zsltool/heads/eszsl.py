@@ -10,7 +10,7 @@ from torch import Tensor
 from zsltool.backbone.features import Features
 from zsltool.config.settings import Settings
 from zsltool.heads.base import Candidates, Classes, Examples, Head, HeldOut, Task
-from zsltool.heads.statistics import Moments, PooledVector, Vectors, regularized
+from zsltool.heads.statistics import PooledVector, Vectors, regularized
 
 FEATURE_RIDGES = (3.0, 0.3, 1.0, 10.0, 30.0)
 ATTRIBUTE_RIDGES = (1.0, 0.03, 0.1, 0.3, 3.0, 10.0)
@@ -18,8 +18,8 @@ ATTRIBUTE_RIDGES = (1.0, 0.03, 0.1, 0.3, 3.0, 10.0)
 
 class ESZSLSettings(Settings):
     vectors: Vectors = "class"
-    """The pooled vectors to read. class: each block's class token (or mean, if it has none). last: the
-    last block's. ends: class token and mean of the first and last blocks."""
+    """The pooled vectors to read. class: each block's class token (or mean, if it has none). last: the last
+    block's. ends: all vectors of the first and last blocks. mixed: `class`, and all vectors of the last block."""
     feature_ridge: PositiveFloat | None = None
     """α, in units of the mean diagonal of XᵀX. None: chosen on validation classes."""
     attribute_ridge: PositiveFloat | None = None
@@ -31,7 +31,6 @@ class ESZSL(Head):
 
     Settings = ESZSLSettings
     reads_tokens = False
-    gamma_decay = 0.3  # Measured on validation classes, by leaving out a third of the seen ones.
 
     def __init__(self, settings: ESZSLSettings, task: Task) -> None:
         super().__init__(settings, task)
@@ -46,22 +45,25 @@ class ESZSL(Head):
     def score(self, embedding: Tensor, attributes: Tensor) -> Tensor:
         return embedding @ attributes.T
 
-    def _solutions(self, moments: Moments, attributes: Tensor) -> Iterator[dict]:
-        """Set `bilinear` for each pair of ridges in turn."""
+    def _solutions(self, examples: Examples, attributes: Tensor) -> Iterator[dict[str, float]]:
+        """Set `bilinear` for each pair of ridges in turn. The CPU solves, since Apple's GPU cannot."""
+        self.vector.fit_centre(examples)
+        _, sums, (products,) = self.vector.moments(examples, len(attributes), [self.vector.size])
+        attributes = attributes.cpu()
         sides = {
             ridge: torch.linalg.solve(regularized(attributes.T @ attributes, ridge), attributes.T).T
             for ridge in self.attribute_ridges
         }
         for feature_ridge in self.feature_ridges:
-            factor = torch.linalg.cholesky(regularized(moments.products, feature_ridge))
-            to_classes = torch.cholesky_solve(moments.sums.T, factor)
+            factor = torch.linalg.cholesky(regularized(products, feature_ridge))
+            to_classes = torch.cholesky_solve(sums.T, factor)
             for attribute_ridge, to_attributes in sides.items():
-                self.bilinear = to_classes @ to_attributes
+                self.bilinear = (to_classes @ to_attributes).to(self.bilinear.device)
                 yield {"feature_ridge": feature_ridge, "attribute_ridge": attribute_ridge}
 
     def fit(self, examples: Examples, classes: Classes) -> None:
-        next(self._solutions(self.vector.fit(examples, len(classes.seen)), classes.seen))
+        next(self._solutions(examples, classes.seen))
 
     def search(self, examples: Examples, held_out: HeldOut, classes: Classes) -> Candidates:
-        for chosen in self._solutions(self.vector.fit(examples, len(classes.seen)), classes.seen):
+        for chosen in self._solutions(examples, classes.seen):
             yield chosen, self.score(self.embed(held_out()), classes.all)

@@ -1,6 +1,6 @@
 """What the closed forms know of the training images: a few sums, whatever their number."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import torch
@@ -11,7 +11,7 @@ from zsltool.backbone.features import Features
 from zsltool.config.recipe import Tap
 from zsltool.heads.base import Examples
 
-Vectors = Literal["class", "last", "ends"]
+Vectors = Literal["class", "last", "ends", "mixed"]
 
 
 def _picks(taps: Sequence[Tap], vectors: Vectors) -> list[tuple[int, int]]:
@@ -24,11 +24,8 @@ def _picks(taps: Sequence[Tap], vectors: Vectors) -> list[tuple[int, int]]:
             return [(last, 0)]
         case "ends":
             return [(tap, row) for tap in sorted({0, last}) for row in range(taps[tap].pooled)]
-
-
-def distinct_vectors(taps: Sequence[Tap], choices: Sequence[Vectors]) -> list[Vectors]:
-    """`choices` without those that repeat an earlier one, as all do with one block and no class token."""
-    return list({tuple(_picks(taps, choice)): choice for choice in reversed(choices)}.values())[::-1]
+        case "mixed":
+            return [(tap, 0) for tap in range(last)] + [(last, row) for row in range(taps[last].pooled)]
 
 
 class PooledVector(nn.Module):
@@ -40,6 +37,7 @@ class PooledVector(nn.Module):
         super().__init__()
         self.picks = _picks(taps, vectors)
         self.widths = [taps[tap].width for tap, _ in self.picks]
+        self.is_main = [pick == (len(taps) - 1, 0) for pick in self.picks]
         self.size = sum(self.widths)
         self.register_buffer("centre", torch.zeros(self.size))
 
@@ -50,38 +48,35 @@ class PooledVector(nn.Module):
         parts = (self._joined(features) - self.centre).split(self.widths, 1)
         return torch.cat([F.normalize(part, dim=1) for part in parts], 1)
 
-    def fit(self, examples: Examples, classes: int) -> "Moments":
-        counts, sums = _class_sums(examples, self._joined, classes)
-        self.centre = sums.sum(0) / counts.sum()
-        return self.moments(examples, classes)
+    def fit_centre(self, examples: Examples) -> None:
+        total, count = torch.zeros(self.size, dtype=torch.float64), 0
+        for features, labels in examples():
+            total, count = total + self._joined(features).sum(0).cpu(), count + len(labels)
+        self.centre = (total / count).float().to(self.centre.device)
 
-    def moments(self, examples: Examples, classes: int) -> "Moments":
-        products = self.centre.new_zeros(self.size, self.size)
-
-        def vector_and_products(features: Features) -> Tensor:
-            vector = self(features)
-            products.addmm_(vector.T, vector)
-            return vector
-
-        return Moments(*_class_sums(examples, vector_and_products, classes), products)
+    def moments(self, examples: Examples, classes: int, widths: Sequence[int]) -> "Moments":
+        """`widths` cuts the vector into the parts whose products are wanted."""
+        counts, sums = torch.zeros(classes), torch.zeros(classes, self.size)
+        products = [self.centre.new_zeros(width, width) for width in widths]
+        for features, labels in examples():
+            vectors, labels = self(features), labels.cpu()
+            for product, part in zip(products, vectors.split(list(widths), 1), strict=True):
+                product.addmm_(part.T, part)
+            # On a GPU, `index_add_` adds in no fixed order, so two runs would differ.
+            counts.index_add_(0, labels, torch.ones(len(labels)))
+            sums.index_add_(0, labels, vectors.cpu())
+        return Moments(counts, sums, [product.cpu() for product in products])
 
 
 class Moments(NamedTuple):
+    """They are on the CPU."""
+
     counts: Tensor
-    """Images in each class, (C, 1)."""
+    """Images in each class, (C,)."""
     sums: Tensor
     """Each class's sum of vectors, (C, size)."""
-    products: Tensor
-    """`Σ x xᵀ` over all images."""
-
-
-def _class_sums(examples: Examples, vector: Callable[[Features], Tensor], classes: int) -> tuple[Tensor, Tensor]:
-    sums = None
-    for features, labels in examples():
-        rows = F.pad(vector(features), (1, 0), value=1)
-        sums = (rows.new_zeros(classes, rows.shape[1]) if sums is None else sums).index_add_(0, labels, rows)
-    assert sums is not None
-    return sums[:, :1], sums[:, 1:]
+    products: list[Tensor]
+    """`Σ x xᵀ` over all images, for each part of the vector."""
 
 
 def regularized(matrix: Tensor, share: float) -> Tensor:

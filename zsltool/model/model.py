@@ -15,8 +15,9 @@ from zsltool.config.settings import Settings
 from zsltool.data.record import ClassTable
 from zsltool.errors import ZslError
 from zsltool.features.encoder import Encoder
-from zsltool.heads.base import Classes, Head, Task
+from zsltool.heads.base import Classes, Examples, Head, Known, Task
 from zsltool.heads.cost import blank_features
+from zsltool.heads.prototype import Prototype
 from zsltool.metrics import Outcomes
 from zsltool.model.decision import Answers, Decision
 from zsltool.runtime.hardware import Hardware
@@ -60,6 +61,7 @@ class Model(nn.Module):
     def _set_classes(self, classes: ClassTable) -> None:
         self.classes = classes
         self.attributes = F.normalize(torch.tensor(classes.attributes, device=self.hardware.device), dim=1)
+        self._rows: Tensor | None = None
 
     def _copy(self) -> Self:
         """Another model on the same weights."""
@@ -82,6 +84,7 @@ class Model(nn.Module):
         other = self._copy()
         other.head = copy(self.head)
         other.head.settings = self.head.settings.model_copy(update=scoring)
+        other._rows = None
         return other
 
     @property
@@ -89,6 +92,25 @@ class Model(nn.Module):
         """The classes as a head is given them in training."""
         seen = torch.from_numpy(self.classes.seen)
         return Classes(self.attributes[seen], self.attributes[~seen])
+
+    @property
+    def rows(self) -> Tensor:
+        """What the head's `score` is given for each class."""
+        if self._rows is None:
+            with torch.no_grad():
+                self._rows = self.head.eval().represent(Known(self.attributes, torch.from_numpy(self.classes.seen)))
+        return self._rows
+
+    @property
+    def closed_form(self) -> Prototype | None:
+        """The head, or its `prototype`. Its embedding and its rows are the last columns of the head's."""
+        return next((h for h in (self.head, getattr(self.head, "prototype", None)) if isinstance(h, Prototype)), None)
+
+    @torch.no_grad()
+    def solve(self, examples: Examples) -> None:
+        """Compute whatever of the head has a closed form."""
+        self.head.eval().fit(examples, self.class_vectors)
+        self._rows = None
 
     @property
     def embedding_size(self) -> int:
@@ -101,6 +123,7 @@ class Model(nn.Module):
     def load_trained_state(self, tensors: Mapping[str, Tensor], whole: bool = True) -> None:
         """Unless it is `whole`, it may lack the buffers that the head's `fit` computes."""
         self.head.load_state_dict(strip_prefix("head", tensors), strict=whole)
+        self._rows = None
         if self.encoder and self.encoder.tuned:
             self.encoder.load_tuned_state(strip_prefix("backbone", tensors))
 
@@ -116,15 +139,25 @@ class Model(nn.Module):
     @torch.no_grad()
     def scores(self, embedding: Tensor, among: np.ndarray | None = None) -> np.ndarray:
         """(B, C), before γ. `among` flags the candidates, if not all classes are."""
-        attributes = self.attributes if among is None else self.attributes[torch.from_numpy(among)]
-        scores = self.head.score(embedding.to(self.hardware.device), attributes).float().cpu().numpy()
+        rows = self.rows if among is None else self.rows[torch.from_numpy(among)]
+        scores = self.head.score(embedding.to(self.hardware.device), rows).float().cpu().numpy()
         if not np.isfinite(scores).all():
             raise ZslError("The head's scores are not finite. If it was trained, try again with a lower --set lr=….")
         return scores
 
     def answers(self, embedding: Tensor, scores: np.ndarray | None = None) -> Answers:
         """`scores` spares computing them again."""
-        return self.decision.answers(self.scores(embedding) if scores is None else scores, self.classes.seen)
+        scores = self.scores(embedding) if scores is None else scores
+        familiarity = self.familiarity(embedding.to(self.hardware.device), torch.from_numpy(scores.argmax(1)))
+        return self.decision.answers(
+            scores, self.classes.seen, None if familiarity is None else familiarity.cpu().numpy()
+        )
+
+    def familiarity(self, embedding: Tensor, best: Tensor) -> Tensor | None:
+        """How much each image looks like its `best` class, if the head has a closed form to say so."""
+        if (closed_form := self.closed_form) is None:
+            return None
+        return closed_form.familiarity(embedding[:, -closed_form.size :], self.rows[best, -closed_form.size - 1 :])
 
     def in_chunks(self, embeddings: Iterable[Tensor]) -> Iterator[Tensor]:
         """As many rows at a time as are best scored together: `score` has work of its own for each class."""

@@ -16,13 +16,14 @@ from zsltool.model.decision import Decision
 from zsltool.model.model import Model
 from zsltool.protocol.confidence import best_gaps, fit_temperature, fit_threshold
 from zsltool.protocol.fitting import Fitter
-from zsltool.protocol.splits import Split, calibration_split
+from zsltool.protocol.splits import Split, calibration_split, final_split
 from zsltool.store.records import History, calibration_fit
 from zsltool.uncertainty import Intervals, class_intervals
 
 HELD_OUT_IMAGES, HELD_OUT_SCORES = 20_000, 2**26
 """The most images of a fold that are scored, and the most scores."""
 FEW_IMAGES = 100
+LEAD_IMAGES = 400
 
 
 class Fold(NamedTuple):
@@ -31,6 +32,8 @@ class Fold(NamedTuple):
     model: Model
     embeddings: Tensor
     labels: np.ndarray
+    trained_on: Tensor
+    """The embeddings of some of its training images."""
 
     def outcomes(self) -> tuple[Outcomes, np.ndarray]:
         """With the flags of its seen classes."""
@@ -47,6 +50,25 @@ class Calibration(NamedTuple):
     folds: tuple[int, ...] = ()
     history: Mapping[str, History] = {}
     notes: tuple[str, ...] = ()
+    lead: float | None = None
+    """The calibration fits' mean `_lead`, if γ was chosen on them."""
+
+    def decision_for(self, model: Model, fitter: Fitter) -> Decision:
+        """The final fit has more seen classes, which crowd its scores together. So γ is carried over as a share of
+        the lead that a model's best class has over its second best."""
+        if not self.lead:
+            return self.decision
+        ratio = _lead(model, _sample(model, fitter, final_split(fitter.data))) / self.lead
+        return self.decision.model_copy(update={"gamma": self.decision.gamma * ratio})
+
+
+def _sample(model: Model, fitter: Fitter, split: Split) -> Tensor:
+    return torch.cat([found.cpu() for _, found in fitter.embedded("Calibrating", model, split.train[:LEAD_IMAGES])])
+
+
+def _lead(model: Model, embeddings: Tensor) -> float:
+    """The mean gap between the two best seen classes."""
+    return float(np.ptp(np.sort(model.scores(embeddings, model.classes.seen), 1)[:, -2:], 1).mean())
 
 
 def calibrate(fitter: Fitter, settings: RunSettings, fallback: Decision) -> Calibration:
@@ -68,7 +90,9 @@ def calibrate(fitter: Fitter, settings: RunSettings, fallback: Decision) -> Cali
         if hardware.is_first:
             count = min(HELD_OUT_IMAGES, max(HELD_OUT_SCORES // len(split.classes.names), 2000))
             embeddings = [found.cpu() for _, found in fitter.embedded("Validating", model, split.held_out[:count])]
-            folds.append(Fold(model, torch.cat(embeddings), split.held_out_labels[:count]))
+            folds.append(
+                Fold(model, torch.cat(embeddings), split.held_out_labels[:count], _sample(model, fitter, split))
+            )
     if not splits or 0 in splits:
         note = (
             f"There are too few seen classes or images to hold any class out, so γ is {fallback.gamma:g} "
@@ -109,22 +133,22 @@ def _choose(folds: Sequence[Fold], data: Dataset, fallback: Decision) -> tuple[d
     validation, gamma, scoring, scored, outcomes = max(candidates, key=lambda candidate: candidate[0]["harmonic"])
 
     decision = _with_confidence(Decision(gamma=gamma, gamma_source="setting" if is_given else "validation"), scored)
-    notes = []
+    notes, lead = [], None
     if not is_given:
-        share = statistics.fmean(seen.sum() for _, seen in outcomes) / int(data.classes.seen.sum())
-        decision = decision.model_copy(update={"gamma": gamma * share ** folds[0].model.head.gamma_decay})
+        lead = statistics.fmean(_lead(fold.model, fold.trained_on) for fold in scored)
         if (images := sum(len(fold.labels) for fold in folds)) < FEW_IMAGES:
             notes.append(
                 f"γ rests on only {images} validation images, so U, S and H are uncertain; ZSL and AUSUC do not use it."
             )
     intervals = class_intervals(outcomes, gamma, int((~data.classes.seen).sum()))
-    return scoring, {"decision": decision, "validation": validation, "intervals": intervals, "notes": tuple(notes)}
+    found = {"decision": decision, "validation": validation, "intervals": intervals}
+    return scoring, found | {"notes": tuple(notes), "lead": lead}
 
 
 def _with_confidence(decision: Decision, folds: Sequence[Fold]) -> Decision:
     """With the temperature and the threshold for none that suit these folds at the decision's γ."""
     gaps, right, familiarity = [], [], []
-    for model, embeddings, labels in folds:
+    for model, embeddings, labels, _ in folds:
         model, start = model.with_decision(gamma=decision.gamma), 0
         for chunk in model.in_chunks([embeddings]):
             answers = model.answers(chunk)

@@ -106,10 +106,9 @@ class Fitter:
             history += self._train(f"{name}-frozen", model, split, settings, backbone=False)
         return model, history + self._train(name, model, split, settings, backbone=True)
 
-    @torch.no_grad()
     def _solve(self, model: Model, split: Split) -> None:
         if self.hardware.is_first:
-            model.head.eval().fit(self.examples(split), model.class_vectors)
+            model.solve(self.examples(split))
 
     def _train(self, name: str, model: Model, split: Split, settings: RunSettings, backbone: bool) -> History:
         """Take the gradient steps, unless an interrupted command has; then solve the closed form."""

@@ -72,9 +72,10 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):
             fitter = Fitter(data, features, method.head_type)
             calibration = calibrate(fitter, settings, Decision())
             model = fitter.fit("final", final_split(data), calibration.settings)[0]
-        self.model_ = model.with_decision(**calibration.decision.model_dump())
+            decision = calibration.decision_for(model, fitter)
+        self.model_ = model.with_decision(**decision.model_dump())
         self.classes_, self.n_features_in_ = classes, vectors.shape[1]
-        self.gamma_, self.validation_ = calibration.decision.gamma, calibration.validation
+        self.gamma_, self.validation_ = decision.gamma, calibration.validation
         return self
 
     def _answers(self, X: ArrayLike) -> Iterator[Answers]:

@@ -132,8 +132,9 @@ def _require_same_shape(parent: RunFolder, method: Method, settings: RunSettings
         taps, shapes_only = parent.plan.recipe.only(settings.blocks).taps, Hardware(torch.device("meta"), "float32")
         with shapes_only.device:
             head = Model(method.head_type, settings.head, taps, parent.classes, parent.word_vectors, shapes_only).head
-        stored = strip_prefix("head", read_fit(parent))
-        fits = {name: t.shape for name, t in head.state_dict().items()} == {name: t.shape for name, t in stored.items()}
+        stored, fresh = strip_prefix("head", read_fit(parent)), head.state_dict()
+        # An empty buffer takes its shape from the data.
+        fits = stored.keys() == fresh.keys() and all(t.shape == stored[n].shape for n, t in fresh.items() if t.numel())
     if not fits:
         raise UsageError(
             f"These settings change the shape of {parent.name}'s head. Leave them out, or give --fresh-head."

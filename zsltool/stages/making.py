@@ -91,6 +91,7 @@ def _against_parent(found: Calibration, parent: RunFolder | None) -> tuple[Calib
     return found._replace(
         settings=found.settings.with_chosen(dict(head)),
         decision=parent.record.decision,
+        lead=None,
         validation=before,
         intervals=parent.record.validation_intervals,
         notes=(*found.notes, f"{change}, so this run keeps the weights and settings of {parent.name}."),
@@ -117,16 +118,17 @@ def _complete(run: RunFolder, plan: Plan, fitter: Fitter, settings: RunSettings)
         elif not plan.tuned_from:
             fitter.fits.keep_draft(fit)
     inherit_fit(run, kept, FINAL) if kept else write_fit(run, FINAL, model.trained_state())
-    outcomes = _test(run, fitter, model.with_decision(**calibration.decision.model_dump()))
+    decision = calibration.decision_for(model, fitter)
+    outcomes = _test(run, fitter, model.with_decision(**decision.model_dump()))
     run.finish(
         Record(
             plan=plan,
             settings=calibration.settings.values(),
-            **calibration.decision.model_dump(),
+            **decision.model_dump(),
             validation=calibration.validation,
             validation_intervals=calibration.intervals,
             folds=calibration.folds,
-            test=summarize(outcomes, data.classes.seen, calibration.decision.gamma),
+            test=summarize(outcomes, data.classes.seen, decision.gamma),
             history={fit: epochs for fit, epochs in history.items() if epochs},
             notes=(*data.notes, *calibration.notes),
             parameters=sum(parameter.numel() for parameter in model.head.parameters()),

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from zsltool.config.workspace import Location, Workspace
 from zsltool.console import say
@@ -26,8 +25,9 @@ from zsltool.stages.predict import Classifier, load
 from zsltool.stages.sweep import curve_content
 from zsltool.store.ablations import Ablations
 from zsltool.store.cache import Cache
+from zsltool.store.fits import read_test_embeddings
 from zsltool.store.outputs import Outputs
-from zsltool.store.run import EMBEDDINGS, POOLED, REPORT, RunFolder
+from zsltool.store.run import POOLED, REPORT, RunFolder
 from zsltool.uncertainty import class_intervals
 
 SAMPLE_IMAGES, CONFUSIONS, EXAMPLES, MAPPED_CLASSES, MAPPED_IMAGES = 3000, 12, 3, 10, 30
@@ -173,7 +173,7 @@ def _confusions(
 
 
 def _scores(classifier: Classifier, rows: np.ndarray) -> np.ndarray:
-    return classifier.model.scores(torch.from_numpy(classifier.run.rows(EMBEDDINGS, rows)))
+    return classifier.model.scores(read_test_embeddings(classifier.run, rows))
 
 
 def _attributes(classifier: Classifier, outcomes: Outcomes, random: np.random.Generator) -> content.Attributes:

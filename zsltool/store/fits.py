@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from zsltool.runtime.hardware import Hardware
-from zsltool.store import files, migrations
+from zsltool.store import files, migrations, prototype_migration
 from zsltool.store.records import FINAL, History
-from zsltool.store.run import CHECKPOINT, TENSORBOARD, RunFolder
+from zsltool.store.run import CHECKPOINT, EMBEDDINGS, TENSORBOARD, RunFolder
 from zsltool.store.weights import read_tensors, write_tensors
 
 _REMEDY = "Delete it, and this fit starts again."
@@ -18,7 +20,20 @@ _REMEDY = "Delete it, and this fit starts again."
 
 def read_fit(run: RunFolder, fit: str = FINAL) -> dict[str, Tensor]:
     """A finished run's weights."""
-    return migrations.weights(read_tensors(run.verified(f"{fit}.safetensors"), run.remedy)[0], run.stored)
+    tensors = _as_stored(run, fit)
+    if run.format == 1:
+        tensors = prototype_migration.weights(tensors, run.record.settings)
+    return migrations.weights(tensors, run.stored)
+
+
+def read_test_embeddings(run: RunFolder, images: np.ndarray) -> Tensor:
+    """Those of some of a finished run's test images."""
+    stored = torch.from_numpy(run.rows(EMBEDDINGS, images))
+    return prototype_migration.embeddings(stored, _as_stored(run, FINAL)) if run.format == 1 else stored
+
+
+def _as_stored(run: RunFolder, fit: str) -> dict[str, Tensor]:
+    return read_tensors(run.verified(f"{fit}.safetensors"), run.remedy)[0]
 
 
 def write_fit(run: RunFolder, fit: str, tensors: Mapping[str, Tensor]) -> None:

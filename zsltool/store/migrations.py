@@ -29,11 +29,20 @@ def plan(stored: Mapping[str, Any], settings: Mapping[str, Any] | None = None) -
     return found
 
 
+def _with_closed_form(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Format 1 left these at None where no validation chose them, and gave all vectors one weight."""
+    if "distrust" not in settings:
+        return dict(settings)
+    unchosen = {"vectors": "class", "shrink": 3.0, "power": 0.5, "ridge": 0.1}
+    return {**settings, "side_weight": 1.0} | {key: settings[key] or value for key, value in unchosen.items()}
+
+
 def record(stored: Mapping[str, Any]) -> dict[str, Any]:
     found = {key: value for key, value in stored.items() if key != "format"}
     found["plan"] = plan(stored["plan"] | {"format": stored["format"]}, stored["settings"])
     if stored["format"] == 1:
         found |= {"temperature": None, "threshold": None, "validation_intervals": None}
+        found["settings"] = _with_closed_form(found["settings"])
         found["precision"] = stored["plan"]["recipe"]["precision"]
     return found
 

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from zsltool.backbone.features import Features
-from zsltool.heads.base import AttentionMaps, Classes, Examples, Head, Losses, Task
+from zsltool.heads.base import AttentionMaps, Classes, Examples, Head, Known, Losses, Task
 from zsltool.heads.dppn.pal import PAL
 from zsltool.heads.dppn.pcc import PCC
 from zsltool.heads.dppn.regressed import Regressed
@@ -107,8 +107,11 @@ class DPPN(Head):
         if self.regressed:
             self.regressed.fit(((embedded(batch), labels) for batch, labels in examples(tokens=True)), classes.seen)
 
-    def score(self, embedding: Tensor, attributes: Tensor) -> Tensor:
-        return (self.regressed or self.cosines)(embedding, attributes)
+    def represent(self, known: Known) -> Tensor:
+        return self.regressed.prototype.represent(known) if self.regressed else known.attributes
+
+    def score(self, embedding: Tensor, rows: Tensor) -> Tensor:
+        return (self.regressed or self.cosines)(embedding, rows)
 
     def cosines(self, embedding: Tensor, attributes: Tensor) -> Tensor:
         """`cos(f, g(a_c))`."""

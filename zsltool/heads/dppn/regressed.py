@@ -23,13 +23,13 @@ class Regressed(nn.Module):
     def __init__(self, task: Task, size: int) -> None:
         super().__init__()
         tap = Tap(block=1, grid=(1, 1), width=size, prefix=0)
-        self.prototype = Prototype(PrototypeSettings(shrink=2, ridge=0.03), replace(task, taps=(tap,)))
+        self.prototype = Prototype(PrototypeSettings(), replace(task, taps=(tap,)))
 
     def fit(self, batches: Iterator[tuple[Tensor, Tensor]], attributes: Tensor) -> None:
         """From one pass of representations and labels."""
         examples = ((_as_features(representation), labels) for representation, labels in batches)
-        self.prototype.solve(self.prototype.vector.moments(lambda tokens=False: examples, len(attributes)), attributes)
+        self.prototype.solve(lambda tokens=False: examples, attributes)
 
-    def forward(self, representation: Tensor, attributes: Tensor) -> Tensor:
-        """(B, N_v) against the candidates' attributes (C, A) → cosines, (B, C)."""
-        return self.prototype.score(self.prototype.embed(_as_features(representation)), attributes)
+    def forward(self, representation: Tensor, rows: Tensor) -> Tensor:
+        """(B, N_v) against the rows that the closed form's `represent` gives → (B, C)."""
+        return self.prototype.score(self.prototype.embed(_as_features(representation)), rows)

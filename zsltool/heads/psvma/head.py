@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from zsltool.backbone.features import Features
-from zsltool.heads.base import AttentionMaps, Candidates, Classes, Examples, Head, HeldOut, Losses, Task, WeightedMean
+from zsltool.heads.base import AttentionMaps, Classes, Examples, Head, Known, Losses, Task, WeightedMean
 from zsltool.heads.layers import (
     AttributeTargets,
     Centre,
@@ -155,23 +155,23 @@ class PSVMA(Head):
         if self.prototype:
             self.prototype.fit(examples, classes)
 
-    def search(self, examples: Examples, held_out: HeldOut, classes: Classes) -> Candidates:
-        if self.prototype:
-            yield from self.prototype.search(examples, held_out, classes)
-
     def embed(self, features: Features) -> Tensor:
         predicted = self(features).predicted.flatten(1)
         with full_precision(predicted):
             return torch.cat([predicted, self.prototype.embed(features)], 1) if self.prototype else predicted
 
-    def score(self, embedding: Tensor, attributes: Tensor) -> Tensor:
+    def represent(self, known: Known) -> Tensor:
+        return torch.cat([known.attributes, self.prototype.represent(known)], 1) if self.prototype else known.attributes
+
+    def score(self, embedding: Tensor, rows: Tensor) -> Tensor:
+        attributes, prototypes = rows[:, : self.task.attributes], rows[:, self.task.attributes :]
         size = len(self.dsvtm) * self.task.attributes
         predicted = embedding[:, :size].unflatten(1, (len(self.dsvtm), -1))
         fused = self.fuse(predicted, self.scores(predicted, attributes))
         cosines = (self.whitened or cosine)(fused, self.targets(attributes))
         if self.prototype:
             share = self.settings.prototype_share or SHARES[0]
-            cosines = cosines.lerp(self.prototype.score(embedding[:, size:], attributes), share)
+            cosines = cosines.lerp(self.prototype.score(embedding[:, size:], prototypes), share)
         return self.settings.scale * cosines
 
     def scorings(self) -> list[dict[str, Any]]:
