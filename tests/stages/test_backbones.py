@@ -1,7 +1,10 @@
 """Unusual backbones, through the real commands."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +13,7 @@ import timm
 import torch
 from safetensors.torch import save_file
 
-from tests.support import QUICK, TINY, settings, weights, zsl
+from tests.support import QUICK, ROOT, TINY, settings, weights, zsl
 from zsltool.backbone import names
 from zsltool.config.recipe import Recipe, Tap
 from zsltool.store import shards
@@ -68,3 +71,11 @@ def test_a_run_on_a_hub_repository_opens_from_its_folder_alone(work, monkeypatch
     shutil.rmtree("cache")
     assert weights("hub", "backbone")["model.reg_token"].equal(state["reg_token"])
     assert len(zsl("predict", PHOTO, "--json").json) == 1
+
+
+def test_predicting_with_an_ordinary_vit_does_not_wait_for_timm(work):
+    command = [sys.executable, "-X", "importtime", "-m", "zsltool", "predict", PHOTO, "--cache-dir", "empty"]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": str(ROOT)})
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 0 and "torch" in imported
+    assert not imported & {"timm", "torchvision", "torch._dynamo", "sympy", "sklearn", "matplotlib"}

@@ -1,6 +1,8 @@
 """Parse, call one stage, print. A command imports what it needs when it runs, so that help is quick."""
 
+import atexit
 import errno
+import gc
 import io
 import os
 import signal
@@ -30,6 +32,7 @@ def _fail(message: str, status: int) -> None:
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # Python's last search for garbage, through all of torch, would only delay the exit.
     os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal or pipe can encode γ, or a class's name.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,9 +1,10 @@
 """The command that answers: predict."""
 
+import gc
 import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated, Any
@@ -23,6 +24,17 @@ from zsltool.cli.display import next_command
 from zsltool.config.workspace import Workspace
 from zsltool.console import progress, say
 from zsltool.errors import UsageError, ZslError
+
+
+@contextmanager
+def _quick_imports() -> Iterator[None]:
+    """Importing torch makes many objects that last, and the garbage collector would go through them many times."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @command("predict")
@@ -56,8 +68,9 @@ def predict(
         raise UsageError("Choose one format: --csv or --json, or --out with a name that ends in .csv, .json or .xlsx.")
     outputs = Outputs("predict", overwrite)
     outputs.check(*([out] if out else []))
-    from zsltool.stages.predict import load
-    from zsltool.stages.sorting import SURE_ENOUGH, Sorter
+    with _quick_imports():
+        from zsltool.stages.predict import load
+        from zsltool.stages.sorting import SURE_ENOUGH, Sorter
 
     classifier = load(
         run, add_classes=add_classes, gamma=gamma, device=device, trust_code=trust_code, workspace=workspace
