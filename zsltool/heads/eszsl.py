@@ -8,18 +8,14 @@ from pydantic import PositiveFloat
 from torch import Tensor
 
 from zsltool.backbone.features import Features
-from zsltool.config.settings import Settings
 from zsltool.heads.base import Candidates, Classes, Examples, Head, HeldOut, Task
-from zsltool.heads.statistics import PooledVector, Vectors, regularized
+from zsltool.heads.statistics import PooledVector, VectorSettings, regularized
 
 FEATURE_RIDGES = (3.0, 0.3, 1.0, 10.0, 30.0)
 ATTRIBUTE_RIDGES = (1.0, 0.03, 0.1, 0.3, 3.0, 10.0)
 
 
-class ESZSLSettings(Settings):
-    vectors: Vectors = "class"
-    """The pooled vectors to read. class: each block's class token (or mean, if it has none). last: the last
-    block's. ends: all vectors of the first and last blocks. mixed: `class`, and all vectors of the last block."""
+class ESZSLSettings(VectorSettings):
     feature_ridge: PositiveFloat | None = None
     """α, in units of the mean diagonal of XᵀX. None: chosen on validation classes."""
     attribute_ridge: PositiveFloat | None = None

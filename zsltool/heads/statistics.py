@@ -9,9 +9,16 @@ from torch import Tensor, nn
 
 from zsltool.backbone.features import Features
 from zsltool.config.recipe import Tap
+from zsltool.config.settings import Settings
 from zsltool.heads.base import Examples
 
 Vectors = Literal["class", "last", "ends", "mixed"]
+
+
+class VectorSettings(Settings):
+    vectors: Vectors = "class"
+    """The pooled vectors to read. class: each block's class token (or mean, if it has none). last: the last
+    block's. ends: all vectors of the first and last blocks. mixed: `class`, and all vectors of the last block."""
 
 
 def _picks(taps: Sequence[Tap], vectors: Vectors) -> list[tuple[int, int]]:
