@@ -6,8 +6,8 @@ from zsltool.model.decision import softmax
 
 RIVALS = 128
 """The classes further down add next to nothing to a softmax."""
-REJECTED_SHARE = 0.02
-"""The share of held-out images that the threshold would call none."""
+REJECTED_SHARE = 0.005
+"""The share of held-out images that the threshold would call none. A new class can lose ten times that."""
 
 
 def best_gaps(scores: np.ndarray) -> np.ndarray:
@@ -32,4 +32,6 @@ def fit_temperature(gaps: np.ndarray, right: np.ndarray) -> float:
 
 
 def fit_threshold(familiarity: np.ndarray) -> float:
-    return float(np.quantile(familiarity, REJECTED_SHARE))
+    low, middle = np.quantile(familiarity, [REJECTED_SHARE, 0.5])
+    # A few images do not show how unusual a real one can be, so they get a margin.
+    return float(low - (middle - low) * 10 / len(familiarity))
