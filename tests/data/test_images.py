@@ -201,3 +201,15 @@ def test_digest(tmp_path):
     assert file_digest(tmp_path / "a") == hashlib.sha256(b"wren").digest()
     with pytest.raises(ZslError, match="No such file"):
         file_digest(tmp_path / "b")
+
+
+@pytest.mark.parametrize("orientation", [1, 3, 6])
+@pytest.mark.parametrize(("box", "scale"), [(None, 8), ((96, 160, 352, 4000), 4), ((96, 160, 180, 260), 1)])
+def test_a_large_jpeg_is_decoded_only_as_finely_as_is_needed(tmp_path, orientation, box, scale):
+    picture = Image.fromarray(np.random.default_rng(0).integers(256, size=(6, 8, 3), dtype=np.uint8))
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    picture.resize((640, 480), Image.Resampling.BICUBIC).save(tmp_path / "a.jpg", exif=exif)
+    whole, reduced = open_image(ImageRef(tmp_path / "a.jpg", box)), open_image(ImageRef(tmp_path / "a.jpg", box), 50)
+    assert reduced.size == (whole.width // scale, whole.height // scale)
+    assert np.abs(np.array(reduced, int) - np.array(whole.reduce(scale))).mean() < 4

@@ -21,6 +21,30 @@ class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
+class Limits(Frozen):
+    """What a square must stay under to count as the subject. They hold for one backbone's weights."""
+
+    plainness: float
+    """To get a second look: its patches' likeness to the frame's mean patch, plus their relative norm."""
+    sameness: float
+    """For the second look to be kept: its likeness to the rest of the frame, plus that of its own patches."""
+
+
+class Search(Frozen):
+    """How a subject is looked for. The defaults choose among the full-height squares of a long frame."""
+
+    grid: tuple[int, int]
+    """That of the backbone's last block."""
+    sides: int = 1
+    """How many sizes of square to try, from the frame's shorter side down. Four steps halve the side."""
+    summary_weight: float = 0.7
+    """The weight, beside a patch's unlikeness to the others, of its product with the class token or mean."""
+    norm_weight: float = 0
+    """And that of its norm."""
+    limits: Limits | None = None
+    """Without them, only long frames get a second look, and it is always kept."""
+
+
 class Preprocessing(Frozen):
     size: int
     """The side of the square that the network sees."""
@@ -31,6 +55,9 @@ class Preprocessing(Frozen):
     interpolation: str
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    reduced: bool = False
+    """Whether a large photograph is decoded and shrunk by the quick way, which changes its pixels a little."""
+    search: Search | None = None
 
 
 class Tap(Frozen):
@@ -96,7 +123,11 @@ class Recipe(Frozen):
 
     @property
     def key(self) -> str:
-        return fingerprint(self.model_dump(mode="json", exclude={"pretraining"}))[:16]
+        fields = self.model_dump(mode="json", exclude={"pretraining"})
+        if self.preprocessing and not (self.preprocessing.reduced or self.preprocessing.search):
+            # Format 1 had neither field, and its caches are found by their keys.
+            del fields["preprocessing"]["reduced"], fields["preprocessing"]["search"]
+        return fingerprint(fields)[:16]
 
     @property
     def blocks(self) -> tuple[int, ...]:

@@ -21,6 +21,7 @@ COLOUR_TOLERANCE, GREY_TOLERANCE = 8, 20
 """How many of the 255 levels any one cell of two copies' thumbnails may differ by."""
 NOISE = 0.08
 """How far two copies' grey thumbnails may be apart, as a share of their contrast."""
+_DECODED_SIDE = 256
 _NEIGHBOURS, _IMAGES_AT_ONCE = 6, 256
 
 
@@ -45,7 +46,7 @@ def read_thumbnails(images: Sequence[ImageRef], title: str) -> tuple[np.ndarray,
 
     def decode(index: int) -> None:
         try:
-            thumbnails[index] = thumbnail(open_image(images[index]))
+            thumbnails[index] = thumbnail(open_image(images[index], _DECODED_SIDE))
         except ZslError as error:
             broken[index] = str(error)
 

@@ -46,6 +46,7 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_SIDEWAYS = {_TURNS[orientation] for orientation in (5, 6, 7, 8)}
 
 
 def is_junk(name: str) -> bool:
@@ -131,8 +132,12 @@ def file_digest(path: Path) -> bytes:
         return hashlib.file_digest(file, "sha256").digest()
 
 
-def open_image(ref: ImageRef) -> Image.Image:
-    """The picture as a viewer shows it, in RGB, cropped to its box."""
+def open_image(ref: ImageRef, side: int | None = None) -> Image.Image:
+    """The picture as a viewer shows it, in RGB, cropped to its box.
+
+    Given `side`, a JPEG is decoded at a half, a quarter or an eighth of its size, as far as the result's shorter
+    side keeps that many pixels.
+    """
     if not os.path.lexists(ref.path):
         raise ZslError(f"{ref.path}: there is no such file or folder. Check the path.")
     with reading(ref.path, _REMEDY), ref.path.open("rb") as file:
@@ -145,8 +150,11 @@ def open_image(ref: ImageRef) -> Image.Image:
         within(MAX_PIXELS, image.width * image.height, "pixels", ref.path)
         if image.format == "TIFF" and image.getexif().get(ExifTags.Base.NewSubfileType) == 1:
             raise ZslError(f"{ref.path}: only its small preview can be read, as in a camera's RAW file. Save a JPEG.")
+        box = ref.box
+        if side and image.format in ("JPEG", "MPO"):
+            box = _draft(image, side, box, ref.path)
         image = _upright(_decoded(image, file))
-        return to_srgb(_crop(image, ref.box, ref.path) if ref.box else image)
+        return to_srgb(image.crop(_clipped(box, image.size, ref.path)) if box else image)
 
 
 def upright_rgb(image: Image.Image) -> Image.Image:
@@ -180,20 +188,32 @@ def _other_byte(arguments: Any) -> Any:
     return arguments
 
 
-def _upright(image: Image.Image) -> Image.Image:
+def _draft(image: Image.Image, side: int, box: Box | None, path: Path) -> Box | None:
+    """Ask for a JPEG at the coarsest scale that will do. Returns the box at that scale."""
+    size = image.size[::-1] if _turn(image) in _SIDEWAYS else image.size
+    left, top, right, bottom = _clipped(box, size, path) if box else (0, 0, *size)
+    scale = next((scale for scale in (8, 4, 2) if min(right - left, bottom - top) >= scale * side), 1)
+    image.draft(None, (image.width // scale, image.height // scale))
+    return box and (round(left / scale), round(top / scale), round(right / scale), round(bottom / scale))
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
     # Pillow's `exif_transpose` also writes all the tags anew, and fails if any one has the wrong type.
-    turn = None
     with suppress(Exception):
-        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    return image if turn is None else image.transpose(turn)
+        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return None
 
 
-def _crop(image: Image.Image, box: Box, path: Path) -> Image.Image:
+def _upright(image: Image.Image) -> Image.Image:
+    return image if (turn := _turn(image)) is None else image.transpose(turn)
+
+
+def _clipped(box: Box, size: tuple[int, int], path: Path) -> Box:
     left, top = max(box[0], 0), max(box[1], 0)
-    right, bottom = min(box[2], image.width), min(box[3], image.height)
+    right, bottom = min(box[2], size[0]), min(box[3], size[1])
     if left >= right or top >= bottom:
         raise ZslError(
-            f"{path}: the box at x={box[0]}, y={box[1]} lies outside the {image.width}×{image.height} image. "
+            f"{path}: the box at x={box[0]}, y={box[1]} lies outside the {size[0]}×{size[1]} image. "
             "Give the box in pixels of the upright image."
         )
-    return image.crop((left, top, right, bottom))
+    return left, top, right, bottom

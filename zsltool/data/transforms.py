@@ -8,10 +8,15 @@ from PIL import Image
 from zsltool.config.recipe import Preprocessing
 
 Region = tuple[float, float, float, float]
+"""Left, top, right and bottom."""
+WHOLE: Region = (0, 0, 1, 1)
+"""A photograph, in shares of its width and height."""
 CROP_ENLARGEMENT = 256 / 224
+SPARE_PIXELS = 1.4
+"""A photograph is shrunk by the quick way only as far as this many times the pixels that the network takes."""
 
 
-def _crop(size: tuple[int, int], preprocessing: Preprocessing, resize: int, place: tuple[float, float]) -> Region:
+def _crop(size: tuple[float, float], preprocessing: Preprocessing, resize: int, place: tuple[float, float]) -> Region:
     """The part of an image that survives resizing, then cropping at `place` (0 to 1 along each axis)."""
     near, far = [], []
     for side, position in zip(size, place, strict=True):
@@ -22,12 +27,7 @@ def _crop(size: tuple[int, int], preprocessing: Preprocessing, resize: int, plac
     return near[0], near[1], far[0], far[1]
 
 
-def centre_region(size: tuple[int, int], preprocessing: Preprocessing) -> Region:
-    """Left, top, right and bottom of what the network sees of a test image of this size."""
-    return _crop(size, preprocessing, preprocessing.resize, (0.5, 0.5))
-
-
-def _resized_crop(size: tuple[int, int], random: np.random.Generator) -> Region:
+def _resized_crop(size: tuple[float, float], random: np.random.Generator) -> Region:
     """8% to all of the area, at an aspect ratio between 3:4 and 4:3."""
     for _ in range(10):
         area = size[0] * size[1] * random.uniform(0.08, 1)
@@ -39,29 +39,36 @@ def _resized_crop(size: tuple[int, int], random: np.random.Generator) -> Region:
     return 0, 0, *size
 
 
-def _pixels(image: Image.Image, preprocessing: Preprocessing, region: Region) -> np.ndarray:
-    # Resampling only the region gives the pixels of resize-then-crop for less work.
-    return np.asarray(
-        image.resize(
-            (preprocessing.size, preprocessing.size), Image.Resampling[preprocessing.interpolation.upper()], region
-        )
-    )
+def side_needed(preprocessing: Preprocessing, within: Region = WHOLE, augment: str = "none") -> int | None:
+    """The pixels to decode along a photograph's shorter side, to see the whole or a square of it. None is all."""
+    share = max(within[2] - within[0], within[3] - within[1]) * (1 if augment == "none" else 0.5)
+    return math.ceil(SPARE_PIXELS * preprocessing.size / share) if preprocessing.reduced else None
 
 
-def centre_pixels(image: Image.Image, preprocessing: Preprocessing) -> np.ndarray:
-    """size × size × 3 bytes of a test image."""
-    return _pixels(image, preprocessing, centre_region(image.size, preprocessing))
+def choose_region(
+    size: tuple[int, int],
+    preprocessing: Preprocessing,
+    within: Region = WHOLE,
+    augment: str = "none",
+    random: np.random.Generator | None = None,
+) -> Region:
+    """What the network sees of an image of this size, in pixels. `within` is in shares of the image.
 
-
-def augmented_pixels(
-    image: Image.Image, preprocessing: Preprocessing, kind: str, random: np.random.Generator
-) -> np.ndarray:
-    """size × size × 3 bytes of a training image, under PSVMA+'s `crop` or DPPN's `resized-crop`."""
-    if kind == "crop":
-        region = _crop(
-            image.size, preprocessing, round(preprocessing.size * CROP_ENLARGEMENT), (random.random(), random.random())
-        )
+    With a generator, it is a training image's region under PSVMA+'s `crop` or DPPN's `resized-crop`.
+    """
+    left, top = within[0] * size[0], within[1] * size[1]
+    inner = within[2] * size[0] - left, within[3] * size[1] - top
+    if random is None:
+        part = _crop(inner, preprocessing, preprocessing.resize, (0.5, 0.5))
+    elif augment == "crop":
+        enlarged = round(preprocessing.size * CROP_ENLARGEMENT)
+        part = _crop(inner, preprocessing, enlarged, (random.random(), random.random()))
     else:
-        region = _resized_crop(image.size, random)
-    pixels = _pixels(image, preprocessing, region)
-    return pixels[:, ::-1] if random.random() < 0.5 else pixels
+        part = _resized_crop(inner, random)
+    return left + part[0], top + part[1], min(left + part[2], size[0]), min(top + part[3], size[1])
+
+
+def square_pixels(image: Image.Image, preprocessing: Preprocessing, region: Region) -> np.ndarray:
+    """size × size × 3 bytes. Resampling only the region gives the pixels of resize-then-crop for less work."""
+    method, gap = Image.Resampling[preprocessing.interpolation.upper()], 2 if preprocessing.reduced else None
+    return np.asarray(image.resize((preprocessing.size, preprocessing.size), method, region, gap))

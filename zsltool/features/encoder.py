@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
@@ -14,15 +14,32 @@ from zsltool.backbone.features import Features
 from zsltool.config.recipe import Recipe
 from zsltool.data.images import open_image, upright_rgb
 from zsltool.data.record import ImageRef
-from zsltool.data.transforms import augmented_pixels, centre_pixels
+from zsltool.data.transforms import WHOLE, Region, choose_region, side_needed, square_pixels
 from zsltool.errors import ZslError
+from zsltool.features import subject
 from zsltool.features.arrays import Batch, to_arrays, to_features
 from zsltool.runtime.hardware import Hardware
+from zsltool.runtime.prefetch import loading_threads, prefetch
 
 if TYPE_CHECKING:  # timm takes seconds to import, and cached features do without it.
     from zsltool.backbone.network import Backbone
 
 Photograph = ImageRef | Image.Image
+
+
+class View(NamedTuple):
+    """What the network is shown of one photograph."""
+
+    photograph: Photograph
+    size: tuple[int, int]
+    """Of the photograph as it was decoded."""
+    region: Region
+    """In shares of the photograph."""
+    pixels: np.ndarray
+
+
+def _stacked(views: Iterable[View]) -> Tensor:
+    return torch.from_numpy(np.stack([view.pixels for view in views]))
 
 
 class Decoded(NamedTuple):
@@ -31,13 +48,37 @@ class Decoded(NamedTuple):
     batch: Batch
     problems: list[str]
     """A message for each of the others."""
+    views: list[View]
+    """One for each row of `batch`."""
+
+    @classmethod
+    def of(cls, views: list[View]) -> Decoded:
+        return cls(list(range(len(views))), {"pixels": _stacked(views)}, [], views)
+
+
+class Look(NamedTuple):
+    maps: list[Tensor]
+    """The whole token map of each of the recipe's blocks."""
+    regions: list[Region]
+    """The part of each photograph that its maps cover, in shares of its width and height."""
 
 
 class Encoder(nn.Module):
-    """A backbone under a recipe. `tuned` are the blocks whose weights may differ from the pretrained ones."""
+    """A backbone under a recipe. `tuned` are the blocks whose weights may differ from the pretrained ones.
 
-    def __init__(self, load: Callable[[], Backbone], recipe: Recipe, hardware: Hardware, tuned: range = range(0)):
+    A fine-tuned backbone leaves the search for subjects to `finder`, the encoder that extracted its features.
+    """
+
+    def __init__(
+        self,
+        load: Callable[[], Backbone],
+        recipe: Recipe,
+        hardware: Hardware,
+        tuned: range = range(0),
+        finder: Encoder | None = None,
+    ) -> None:
         super().__init__()
+        self.finder = finder
         self._load, self.recipe, self.hardware, self.tuned = load, recipe, hardware, tuned
         self.frozen = not tuned
         self._backbone: Backbone | None = None
@@ -68,23 +109,42 @@ class Encoder(nn.Module):
         self.backbone.load_state_dict(weights, strict=False)
 
     def decode(
-        self, photographs: Sequence[Photograph], augment: str = "none", randoms: Sequence[np.random.Generator] = ()
+        self,
+        photographs: Sequence[Photograph],
+        augment: str = "none",
+        randoms: Sequence[np.random.Generator] = (),
+        within: Sequence[Region] = (),
     ) -> Decoded:
-        """What `forward` needs, in the host's memory. Safe in a loading thread. Augmenting takes a generator each."""
-        preprocessing, pixels, problems = self.recipe.pixels, {}, []
+        """What `forward` needs, in the host's memory. Safe in a loading thread.
+
+        Augmenting takes a generator each. `within` narrows each photograph to a region that `look` found.
+        """
+        views, problems = {}, []
         for place, photograph in enumerate(photographs):
+            random = None if augment == "none" else randoms[place]
             try:
-                image = open_image(photograph) if isinstance(photograph, ImageRef) else upright_rgb(photograph)
+                views[place] = self._view(photograph, within[place] if within else WHOLE, augment, random)
             except ZslError as error:
                 problems.append(str(error))
-                continue
-            if augment == "none":
-                pixels[place] = centre_pixels(image, preprocessing)
-            else:
-                pixels[place] = augmented_pixels(image, preprocessing, augment, randoms[place])
-        return Decoded(
-            list(pixels), {"pixels": torch.from_numpy(np.stack([*pixels.values()]))} if pixels else {}, problems
-        )
+        batch = {"pixels": _stacked(views.values())} if views else {}
+        return Decoded(list(views), batch, problems, list(views.values()))
+
+    def _view(
+        self,
+        photograph: Photograph,
+        within: Region,
+        augment: str = "none",
+        random: np.random.Generator | None = None,
+    ) -> View:
+        preprocessing = self.recipe.pixels
+        if isinstance(photograph, ImageRef):
+            image = open_image(photograph, side_needed(preprocessing, within, augment))
+        else:
+            image = upright_rgb(photograph)
+        left, top, right, bottom = region = choose_region(image.size, preprocessing, within, augment, random)
+        pixels, (width, height) = square_pixels(image, preprocessing, region), image.size
+        shares = left / width, top / height, right / width, bottom / height
+        return View(photograph, image.size, shares, pixels[:, ::-1] if random and random.random() < 0.5 else pixels)
 
     def forward(self, batch: Batch) -> list[Tensor]:
         """The whole token map of each of the recipe's blocks."""
@@ -98,5 +158,47 @@ class Encoder(nn.Module):
         return Features.of([whole.to(dtype) for whole in maps], taps)
 
     @torch.no_grad()
-    def features(self, batch: Batch) -> Features:
-        return self.features_of(self(batch))
+    def look(self, decoded: Decoded) -> Look:
+        """Look at each photograph, and again at its subject where the recipe's search finds one."""
+        views, search = decoded.views, self.recipe.pixels.search
+        regions, rows = [view.region for view in views], self.searched_rows(decoded)
+        if not (search and rows):
+            return Look(self(decoded.batch), regions)
+        if self.finder:
+            pixels = decoded.batch["pixels"].clone()
+            found = self.finder.look(Decoded.of([views[row] for row in rows]))
+            for row, region in zip(rows, found.regions, strict=True):
+                if region != regions[row]:
+                    regions[row], pixels[row] = region, _stacked([self._view(views[row].photograph, region)])[0]
+            return Look(self({"pixels": pixels}), regions)
+
+        maps, sizes = self._maps_to_the_end(views), torch.tensor([views[row].size for row in rows]).float()
+        candidate = subject.propose(maps[-1][rows], self.hardware.to_device(sizes), search)
+        if tried := candidate.is_promising.nonzero()[:, 0].tolist():
+            squares = [(views[rows[at]].photograph, tuple(candidate.regions[at].tolist())) for at in tried]
+            threads = loading_threads(self.hardware.device)
+            closer = list(prefetch(lambda square: self._view(*square), squares, threads))
+            second = self._maps_to_the_end(closer)
+            kept = subject.shows_subject(second[-1], candidate.surroundings[tried], search).nonzero()[:, 0].tolist()
+            for at in kept:
+                row = rows[tried[at]]
+                regions[row] = squares[at][1]
+                for first_map, second_map in zip(maps, second, strict=True):
+                    first_map[row] = second_map[at]
+        return Look(maps[: len(self.recipe.taps)], regions)
+
+    def searched_rows(self, decoded: Decoded) -> list[int]:
+        """The rows of the batch that can gain from a second look."""
+        if not (decoded.views and (search := self.recipe.pixels.search)):
+            return []
+        sizes = torch.tensor([view.size for view in decoded.views])
+        return subject.can_gain(sizes, self.recipe.pixels.size, search).nonzero()[:, 0].tolist()
+
+    def _maps_to_the_end(self, views: Sequence[View]) -> list[Tensor]:
+        """The recipe's maps, then that of the backbone's last block if it is not among them."""
+        blocks = sorted({*self.recipe.blocks, self.recipe.depth})
+        return self.backbone(self.hardware.to_device(_stacked(views)), blocks)
+
+    @torch.no_grad()
+    def features(self, decoded: Decoded) -> Features:
+        return self.features_of(self.look(decoded).maps)

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 
+from zsltool.console import progress
 from zsltool.data.record import ImageRef
+from zsltool.data.transforms import WHOLE, Region
 from zsltool.errors import ZslError
 from zsltool.features.arrays import to_arrays
 from zsltool.features.encoder import Decoded, Encoder
@@ -25,7 +27,7 @@ def extracted(
         if not len(done := part[decoded.readable]):
             continue
         with torch.inference_mode():
-            arrays = to_arrays(encoder(decoded.batch), encoder.recipe)
+            arrays = to_arrays(encoder.look(decoded).maps, encoder.recipe)
         for name, rows in arrays.items():
             largest = torch.maximum(rows.flatten(1).amax(1), -rows.flatten(1).amin(1)).cpu()
             if not (finite := largest.isfinite()).all():
@@ -37,3 +39,20 @@ def extracted(
             if rows.is_floating_point() and "scales" not in name and largest.max() <= torch.finfo(torch.float16).max:
                 arrays[name] = rows.half()
         yield done, {name: rows.cpu().numpy() for name, rows in arrays.items()}
+
+
+def subject_regions(encoder: Encoder, images: Sequence[ImageRef]) -> list[Region]:
+    """The part of each image that its features come from. The network runs only on those that it may narrow."""
+    regions, hardware = [WHOLE] * len(images), encoder.hardware
+    if encoder.recipe.pixels.search is None:
+        return regions
+    parts = list(chunks(np.arange(len(images)), hardware.inference_batch))
+    batches = prefetch(lambda part: encoder.decode([images[i] for i in part]), parts, loading_threads(hardware.device))
+    with progress("Finding subjects", len(images)) as advance:
+        for part, decoded in zip(parts, batches, strict=True):
+            if rows := encoder.searched_rows(decoded):
+                found = encoder.look(Decoded.of([decoded.views[row] for row in rows]))
+                for image, region in zip(part[decoded.readable][rows], found.regions, strict=True):
+                    regions[image] = region
+            advance(len(part))
+    return regions

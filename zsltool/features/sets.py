@@ -11,6 +11,7 @@ from torch import nn
 from zsltool.backbone.features import Features
 from zsltool.config.recipe import Recipe
 from zsltool.data.record import ImageRef
+from zsltool.data.transforms import Region
 from zsltool.errors import ZslError
 from zsltool.features.arrays import Batch, array_names, to_features, token_map
 from zsltool.features.encoder import Encoder
@@ -160,19 +161,24 @@ class TailFeatures(StoredFeatures):
 
 
 class ImageFeatures(FeatureSet):
+    """Images through the encoder, each narrowed to its entry in `regions` if those are given."""
+
     encoder: Encoder
 
-    def __init__(self, images: Sequence[ImageRef], encoder: Encoder, augment: str) -> None:
+    def __init__(
+        self, images: Sequence[ImageRef], encoder: Encoder, augment: str, regions: Sequence[Region] = ()
+    ) -> None:
         super().__init__(encoder.recipe, encoder.hardware, encoder)
-        self.images, self.augment = images, augment
+        self.images, self.augment, self.regions = images, augment, regions
 
     def load(self, images: np.ndarray, tokens: bool, seed: Seed | None = None) -> Batch:
         randoms = [np.random.default_rng([*seed, i]) for i in images.tolist()] if seed else []
         photographs = [self.images[i] for i in images.tolist()]
-        _, batch, problems = self.encoder.decode(photographs, self.augment if seed else "none", randoms)
-        if problems:
-            raise ZslError(problems[0])
-        return batch
+        within = [self.regions[i] for i in images.tolist()] if self.regions else []
+        decoded = self.encoder.decode(photographs, self.augment if seed else "none", randoms, within)
+        if decoded.problems:
+            raise ZslError(decoded.problems[0])
+        return decoded.batch
 
     def forward(self, batch: Batch) -> Features:
         return self.encoder.features_of(self.encoder(batch))

@@ -136,7 +136,7 @@ def _embed_photographs(
         for names, keys, known, embeddings, decoded in prefetch(load, batches, loading_threads(hardware.device)):
             problems += decoded.problems
             if len(new := np.flatnonzero(~known)[decoded.readable]):
-                embeddings[new] = model.embed(encoder.features(decoded.batch)).cpu()
+                embeddings[new] = model.embed(encoder.features(decoded)).cpu()
             if entry and len(kept := new[keys[new] != b""]):
                 with suppress(PermissionError):  # A cache that cannot be written costs only time.
                     entry.create(recipe)

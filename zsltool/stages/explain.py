@@ -15,7 +15,6 @@ from zsltool.data.images import find_images, open_image
 from zsltool.data.problems import Problems
 from zsltool.data.record import ImageRef
 from zsltool.data.tables import name_key
-from zsltool.data.transforms import centre_region
 from zsltool.errors import UsageError, ZslError
 from zsltool.report import content
 from zsltool.report.drawing import FIGURE_SUFFIXES, save_figure
@@ -48,7 +47,8 @@ def explanation(
     table, reader, photo = classifier.classes, classifier.reader, open_image(image)
     model, encoder = classifier.model, classifier.model.encoder
     assert encoder
-    features = encoder.features(encoder.decode([image]).batch)
+    look = encoder.look(encoder.decode([image]))
+    features, (left, top, right, bottom) = encoder.features_of(look.maps), look.regions[0]
     scores = model.scores(embedding := model.embed(features))
     calibrated = model.answers(embedding, scores).scores[0]
     first, second = np.argsort(-calibrated, kind="stable")[:2]
@@ -63,7 +63,7 @@ def explanation(
     )
     return content.Explanation(
         photo,
-        centre_region(photo.size, encoder.recipe.pixels),
+        (left * photo.width, top * photo.height, right * photo.width, bottom * photo.height),
         predicted,
         runner_up,
         [table.attribute_names[at] for at in shown],

@@ -36,6 +36,7 @@ def extract(
     backbone: str | None = None,
     weights: Location = None,
     image_size: int | None = None,
+    framing: str | None = None,
     blocks: Sequence[int] | str | None = None,
     storage: str | None = None,
     preset: str | None = None,
@@ -58,7 +59,7 @@ def extract(
     """
     workspace = workspace or Workspace()
     cache = Cache(workspace.cache_dir)
-    choices = feature_choices(backbone, weights, image_size, blocks, storage, preset, method, precision)
+    choices = feature_choices(backbone, weights, image_size, blocks, storage, preset, method, precision, framing)
     table = {"class_column": class_column, "ignore": ignore, "merge_rows": merge_rows, "text_encoder": text_encoder}
     source = choose_source(dataset, workspace, unseen=unseen, class_vectors=class_vectors, features=features, **table)
     data = open_dataset(replace(source, features=None) if any(choices.values()) and not features else source)

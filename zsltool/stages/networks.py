@@ -7,6 +7,7 @@ from typing import Any, get_args
 from zsltool.backbone import loading, names, stored
 from zsltool.backbone.network import Backbone
 from zsltool.config import presets
+from zsltool.config.framings import Framing, framed
 from zsltool.config.recipe import Preprocessing, Recipe, Storage
 from zsltool.config.settings import parse_blocks
 from zsltool.config.workspace import Location
@@ -26,6 +27,7 @@ def feature_choices(
     preset: str | None,
     method: str,
     precision: str,
+    framing: str | None = None,
 ) -> dict[str, Any]:
     """The options of `extract` that choose a recipe, as plain JSON. What was not chosen is None."""
     return {
@@ -37,6 +39,7 @@ def feature_choices(
         "preset": preset,
         "method": method if preset else None,
         "precision": None if precision == "auto" else precision,
+        "framing": framing,
     }
 
 
@@ -53,6 +56,9 @@ def prepare_network(choices: dict[str, Any], hardware: Hardware) -> tuple[Backbo
     if storage not in get_args(Storage):
         raise UsageError(f"--storage is one of {', '.join(get_args(Storage))}, not '{storage}'.")
     paper = presets.paper_images(choices["method"]) if presets.check_preset(choices["preset"]) else None
+    framing = choices.get("framing") or ("centre" if paper else "subject")
+    if framing not in get_args(Framing):
+        raise UsageError(f"--framing is one of {', '.join(get_args(Framing))}, not '{framing}'.")
     name = names.full_name(choices["backbone"] or (paper.backbone if paper else presets.DEFAULT_BACKBONE))
     size = choices["image_size"]
     size = (paper.size if paper else 224) if size is None else size
@@ -64,7 +70,7 @@ def prepare_network(choices: dict[str, Any], hardware: Hardware) -> tuple[Backbo
     if blocks[0] < 1 or blocks[-1] > network.depth:
         raise UsageError(f"{name} has blocks 1 to {network.depth}. Choose --blocks among them.")
     try:
-        taps = network.taps(blocks)
+        taps, (last,) = network.taps(blocks), network.taps([network.depth])
     except (RuntimeError, AssertionError) as error:
         raise UsageError(f"{name} cannot run at {size} px ({error}). Choose another --image-size.") from error
     return network, Recipe(
@@ -72,7 +78,7 @@ def prepare_network(choices: dict[str, Any], hardware: Hardware) -> tuple[Backbo
         weights=stored.digest(network),
         pretraining=names.pretraining(name, choices["weights"]),
         depth=network.depth,
-        preprocessing=preprocessing,
+        preprocessing=framed(preprocessing, framing, name, last.grid),  # type: ignore[arg-type]
         taps=taps,
         precision=hardware.precision,
         storage=storage,  # type: ignore[arg-type]
