@@ -1,5 +1,6 @@
 import csv
 import io
+import shutil
 import subprocess
 import sys
 
@@ -8,7 +9,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from zsltool.errors import UsageError
-from zsltool.report.tables import Spread, Table, csv_writer, print_table, render
+from zsltool.report.tables import Interval, Spread, Table, csv_writer, print_table, render
 
 RESULTS = Table(
     ("Variant", "H", "γ", "Parameters"),
@@ -97,3 +98,42 @@ def test_an_unknown_suffix_names_the_known_ones():
 def test_tables_and_content_load_without_matplotlib():
     code = "import sys, zsltool.report.content; sys.exit('matplotlib' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+GROUPED = Table(
+    ("Variant", "H", "95%", "H", "95%", *"abcd"),
+    [("“ours” --x é Δ", Spread(74.56, 0.31, bold=True), Interval(70.0, 79.0), Spread(5), None, 1, 2, 3, 4)],
+    "Results",
+    groups=("", "birds", "birds", "R&D", "R&D", *[""] * 4),
+    caption="# One seed.",
+    notes=["1. first_note", "- 50% `of` it", "    indented"],
+)
+
+
+def test_headings_bold_and_notes_are_in_every_format():
+    markdown = render(GROUPED, ".md")
+    assert "| birds H | birds 95% | R\\&D H |" in markdown and "| **74.6 ± 0.3** | 70.0–79.0 |" in markdown
+    page = MarkdownIt().enable("table").render(markdown)
+    assert page.endswith("<p># One seed.</p>\n<p>1. first_note</p>\n<p>- 50% `of` it</p>\n<p>indented</p>\n")
+    [line] = csv.DictReader(io.StringIO(render(GROUPED, ".csv")))
+    assert (line["birds 95% low"], line["birds 95% high"]) == ("70.0", "79.0") and "first_note" in line["Caption"]
+    latex = render(GROUPED, ".tex")
+    assert r"\cmidrule(lr){2-3} \cmidrule(lr){4-5}" in latex and r"\textbf{74.6 $\pm$ 0.3}" in latex
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+@pytest.mark.parametrize("packages", ["booktabs", "booktabs,graphicx"])
+def test_latex_compiles(tmp_path, packages):
+    body = render(GROUPED, ".tex") + render(names(r"\input{x}", "50% a_b & #1 $x^2$ ~", "[1em]", '*"'), ".tex")
+    document = rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}{body}\end{{document}}"
+    (tmp_path / "paper.tex").write_text(document, encoding="utf-8")
+    done = subprocess.run(["pdflatex", "-interaction=nonstopmode", "paper.tex"], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stdout
+
+
+def test_a_narrow_terminal_continues_a_table_below_and_keeps_numbers_whole(capsys, monkeypatch):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("COLUMNS", "44")
+    print_table(GROUPED)
+    text = capsys.readouterr().out
+    assert text.count("“ours” --x é Δ") == 2 and "74.6 ± 0.3" in text and "R&D" in text

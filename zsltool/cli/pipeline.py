@@ -1,17 +1,15 @@
-"""The stages that compute: demo, extract, train-head, finetune and ablate."""
+"""The stages that compute: demo, extract, train-head and finetune."""
 
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 from zsltool.cli.app import (
     ClassVectorsOption,
     DatasetOption,
     DeviceOption,
     FeaturesOption,
-    OverwriteOption,
     Result,
     RunOption,
     TrustOption,
@@ -107,48 +105,4 @@ def finetune(
     )
 
 
-@command("ablate")
-def ablate(
-    *,
-    table: Annotated[
-        str | None,
-        Argument(
-            help="psvma-components, psvma-granularities, psvma-scgl, psvma-debias, psvma-lambdas, "
-            "dppn-components, dppn-parts, dppn-steps, dppn-lambda or dppn-width."
-        ),
-    ] = None,
-    grid: Annotated[list[str] | None, Option(metavar="KEY=A,B", help="Sweep a setting, or method.")] = None,
-    stage: Annotated[str, Option(help="train-head, or finetune for end to end.")] = "train-head",
-    seeds: Annotated[int, Option(min=1, help="Runs for each row.")] = 1,
-    jobs: Annotated[int | None, Option(help="Cells at once. Default: one for each GPU, or one.")] = None,
-    out: Annotated[list[Path] | None, Option(help="Also save the table: .md, .csv, .tex or .json.")] = None,
-    run: Annotated[str | None, Option(help="finetune: the run to start from. Default: fresh heads.")] = None,
-    unfreeze: UnfreezeOption = None,
-    training: dict[str, Any],
-    overwrite: OverwriteOption = False,
-    trust_code: TrustOption = False,
-    workspace: Workspace,
-) -> Result:
-    """Run a paper's ablation, or a grid of settings."""
-    from zsltool.config.overrides import split_assignment
-    from zsltool.report.tables import print_table
-    from zsltool.stages.ablate import ablate
-    from zsltool.stages.ablation_results import ablation_table
-    from zsltool.store.ablations import Ablations
-
-    training["config"] |= {"unfreeze": unfreeze} if unfreeze else {}
-    values = dict(map(split_assignment, grid or ()))
-    training |= {"overwrite": overwrite, "trust_code": trust_code}
-    results = ablate(
-        table, grid=values, stage=stage, seeds=seeds, jobs=jobs, out=out or (), run=run, **training, workspace=workspace
-    )
-
-    def show_table() -> None:
-        print_table(ablation_table(results))
-        saved = Ablations(workspace.runs_dir).file(results["name"]).with_suffix("")
-        errors = [f"{row['name']} failed: {error}" for row in results["rows"] for error in row["errors"]]
-        for line in (*results["notes"], f"Saved as {saved}.md, .csv and .tex.", *errors):
-            show(line)
-
-    then = next_command(f"report --ablation {results['name']}", workspace)
-    return Result(results["rows"], show_table, then, failed=any(row["errors"] for row in results["rows"]))
+from zsltool.cli import ablate  # noqa: E402, F401

@@ -3,24 +3,31 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from zsltool.config import presets
-from zsltool.config.overrides import as_list, parse_value
 from zsltool.errors import UsageError
 
-TITLES = {
-    "psvma-components": "PSVMA+: components (Table V)",
-    "psvma-granularities": "PSVMA+: number of granularities (Figure 5)",
-    "psvma-scgl": "PSVMA+: SCGL's divergence (Table VI)",
-    "psvma-debias": "PSVMA+: the norm in L_deb (Table VII)",
-    "psvma-lambdas": "PSVMA+: the losses' weights (Figure 8)",
-    "dppn-components": "DPPN: PAL and PCC, with one step (Table 1)",
-    "dppn-parts": "DPPN: the parts of PAL and PCC (Table 2)",
-    "dppn-steps": "DPPN: number of steps (Figure 4)",
-    "dppn-lambda": "DPPN: the weight of L_cl (Figure 5)",
-    "dppn-width": "DPPN: values per attribute (Figure 5)",
+
+class Named(NamedTuple):
+    title: str
+    follows: str
+    """Where its paper has the same rows."""
+
+
+TABLES = {
+    "psvma-components": Named("The components of PSVMA+", "Table V"),
+    "psvma-granularities": Named("The number of granularities in PSVMA+", "Figure 5"),
+    "psvma-scgl": Named("SCGL's divergence in PSVMA+", "Table VI"),
+    "psvma-debias": Named("The norm of PSVMA+'s debiasing loss", "Table VII"),
+    "psvma-lambdas": Named("The weights of PSVMA+'s losses", "Figure 8"),
+    "dppn-components": Named("PAL and PCC in DPPN, with one step", "Table 1"),
+    "dppn-parts": Named("The parts of PAL and PCC in DPPN", "Table 2"),
+    "dppn-steps": Named("The number of steps in DPPN", "Figure 4"),
+    "dppn-lambda": Named("The weight of DPPN's category loss", "Figure 5"),
+    "dppn-width": Named("The values for each attribute in DPPN", "Figure 5"),
 }
+TITLES = {table: named.title for table, named in TABLES.items()}
 
 # ZSL accuracy, U, S and H on CUB, SUN and AwA2, as PSVMA+'s Tables V to VII print them.
 _PSVMA_FIGURES = {
@@ -49,11 +56,21 @@ class Row:
     setting: str | None = None
     """With `value`, the row's place on a plot's axis."""
     value: float | None = None
+    title: str = ""
+    """What tables show, if not the name."""
+    backbone: str | None = None
+    stage: str | None = None
+    preset: str | None = None
+    word_vectors: str | None = None
+    runs: tuple[str, ...] = ()
+    """Finished runs that fill the row, which then trains nothing."""
 
 
 def table_method(table: str) -> str:
     if table not in TITLES:
-        raise UsageError(f"There is no ablation '{table}'. Give one of {', '.join(TITLES)}, or --grid KEY=A,B.")
+        raise UsageError(
+            f"There is no ablation '{table}'. Give one of {', '.join(TITLES)}, a .toml file, or --grid KEY=A,B."
+        )
     return "psvma+" if table.startswith("psvma") else "dppn"
 
 
@@ -136,19 +153,3 @@ def _dppn_rows(table: str, dataset: str) -> list[Row]:
 def table_rows(table: str, dataset: str, depth: int) -> list[Row]:
     """`depth` is the backbone's number of blocks."""
     return _psvma_rows(table, dataset, depth) if table_method(table) == "psvma+" else _dppn_rows(table, dataset)
-
-
-def grid_rows(grid: Mapping[str, Any]) -> list[Row]:
-    """Every combination of the values. One numeric setting makes a line."""
-    rows = []
-    for values in product(*map(as_list, grid.values())):
-        given = dict(zip(grid, values, strict=True))
-        name = ", ".join(f"{key}={value}" for key, value in given.items())
-        settings = {key: parse_value(value) if isinstance(value, str) else value for key, value in given.items()}
-        try:
-            (setting, value), *_ = ((key, float(value)) for key, value in given.items())
-        except (TypeError, ValueError):
-            setting, value = None, None
-        line = {"setting": setting, "value": value} if len(grid) == 1 else {}
-        rows.append(Row(name, settings, method=settings.pop("method", None), **line))  # type: ignore[arg-type]
-    return rows

@@ -8,15 +8,16 @@ from typing import Any
 from zsltool.errors import UsageError
 
 
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise UsageError(f"{path} is not a readable TOML file: {error}") from None
+
+
 def read_overrides(config: Path | None, assignments: Iterable[str]) -> dict[str, Any]:
     """The values of a TOML file, overridden by KEY=VALUE texts."""
-    values: dict[str, Any] = {}
-    if config is not None:
-        try:
-            values = tomllib.loads(config.read_text("utf-8-sig"))
-        except (OSError, ValueError) as error:
-            raise UsageError(f"--config {config} is not a readable TOML file: {error}") from None
-    values = {key.replace("-", "_"): value for key, value in values.items()}
+    values = {key.replace("-", "_"): value for key, value in (read_toml(config) if config else {}).items()}
     return values | {key: parse_value(text) for key, text in map(split_assignment, assignments)}
 
 

@@ -184,13 +184,25 @@ class AblationRow:
 
 
 @dataclass(frozen=True)
+class RowCurve:
+    """One row's seen–unseen curve on one data set, and its scores at the γ in use."""
+
+    name: str
+    dataset: str
+    unseen: np.ndarray
+    seen: np.ndarray
+    scores: Scores
+
+
+@dataclass(frozen=True)
 class Ablation:
-    """The rows to plot, and the table to print beside them."""
+    """The rows to plot, and the table to print beside them. Of several data sets, each has its `details`."""
 
     title: str
     rows: Sequence[AblationRow]
     table: Table
-    notes: Sequence[str] = ()
+    details: Sequence[Table] = ()
+    curves: Sequence[RowCurve] = ()
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,7 @@ def legend(owner: Axes | Figure, entries: Sequence[tuple[Any, str]], **options: 
     """A legend of (artist, text) pairs."""
     style: dict[str, Any] = {"fontsize": SMALL, "frameon": False, "handlelength": 1.4, "handletextpad": 0.5}
     artists = [artist for artist, _ in entries]
-    box = owner.legend(artists, [" "] * len(artists), columnspacing=1.1, **style, **options)
+    box = owner.legend(artists, [" "] * len(artists), columnspacing=1.1, **(style | options))
     # Set afterwards, since matplotlib hides an entry whose text starts with an underscore.
     for shown, (_, text) in zip(box.get_texts(), entries, strict=True):
         shown.set_text(text)

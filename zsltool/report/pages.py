@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 from zsltool.report.ablation import ablation_panels
 from zsltool.report.attributes import profile_panel, radial_figure
 from zsltool.report.content import METRICS, Ablation, Attributes, ClassResult, Explanation, Report
+from zsltool.report.curves import curve_panels
 from zsltool.report.drawing import figure_of, seen_word, write_figure
 from zsltool.report.embeddings import embedding_figure
 from zsltool.report.explanation import explanation_figure
@@ -64,6 +65,7 @@ def _render(template: str, **content: Any) -> str:
     environment.filters.update(
         ablation_panels=ablation_panels,
         class_table=_class_table,
+        curve_panels=curve_panels,
         embedding_figure=embedding_figure,
         error_table=_error_table,
         explained=_explained,

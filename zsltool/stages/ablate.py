@@ -1,11 +1,11 @@
-"""ablate: a paper's table or a grid → a run for each row and seed, and their summary."""
+"""ablate: a paper's table, a grid or a file of rows → a run for each row, data set and seed, and their summary."""
 
+import math
 import re
 import socket
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -15,33 +15,33 @@ import torch
 from filelock import FileLock, Timeout
 
 from zsltool.config import ablations
-from zsltool.config.ablations import Row
+from zsltool.config.grids import Design, grid_axes, read_design
 from zsltool.config.workspace import Location, Workspace
 from zsltool.console import say
 from zsltool.errors import UsageError, ZslError
-from zsltool.heads.registry import Method
-from zsltool.stages.ablation_results import SUFFIXES, check_export, export, summarize_row
-from zsltool.stages.inputs import choose_extraction
+from zsltool.report.ablation_tables import chosen_columns
+from zsltool.stages.ablation_captions import describe, note_differences
+from zsltool.stages.ablation_cells import Planner, Stage, Trial
+from zsltool.stages.ablation_exports import check_export, export, save
+from zsltool.stages.ablation_results import dataset_headings, measure, summarize
+from zsltool.stages.inputs import choose_source, find_extraction
 from zsltool.stages.requests import Config, Request
-from zsltool.stages.train import train_on
-from zsltool.store.ablations import Ablations
-from zsltool.store.models import run_method, users_method
 from zsltool.store.outputs import Outputs
 from zsltool.store.run import RunFolder
 from zsltool.store.runs import Runs
 
-Stage = Callable[..., RunFolder]
 MOST_CELLS = 10_000
 
 
 def ablate(
-    table: str | None = None,
+    table: Location = None,
     *,
     grid: Mapping[str, Sequence[Any]] | None = None,
     stage: str = "train-head",
     seeds: int = 1,
     jobs: int | None = None,
     out: Sequence[Location] = (),
+    columns: Sequence[str] = (),
     run: Location = None,
     dataset: Location = None,
     backbone: str | None = None,
@@ -55,98 +55,113 @@ def ablate(
     workspace: Workspace | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Train what is not yet trained of a named table or a grid. Returns its `name`, `title`, `notes` and `rows`.
+    """Train what is not yet trained of a named table or a TOML file, of a grid, or of both crossed.
 
-    The cells go to joblib, so `joblib.parallel_config` can send them to a cluster that shares the folders.
+    Returns the `name`, `title`, `caption`, `notes`, `rows` (each on one data set), `means` (over data sets) and
+    `curves`. The cells go to joblib, so `joblib.parallel_config` can send them to a cluster that shares the folders.
     """
     workspace = workspace or Workspace()
-    exports = [Path(path) for path in out if path]
+    exports, shown = [Path(path) for path in out if path], chosen_columns(columns)
     for path in exports:
         check_export(path)
     (outputs := Outputs("ablate", overwrite)).check(*exports)
-    if (table is None) == (not grid):
-        raise UsageError(f"Give either --grid KEY=A,B or one of {', '.join(ablations.TITLES)}.")
-    if stage not in ("train-head", "finetune") or (run and stage != "finetune"):
-        raise UsageError("--stage is train-head or finetune, and --run is for finetune.")
-    request = Request.of(method, None, preset, word_vectors, config, settings)
-    if table and request.method not in (None, ablations.table_method(table)):
-        raise UsageError(f"{table} is a table of {ablations.table_method(table)}. Leave out --method.")
+    if not (table or grid):
+        raise UsageError(f"Give --grid KEY=A,B, a .toml file of rows, or one of {', '.join(ablations.TITLES)}.")
+    is_file = str(table).lower().endswith(".toml")
+    design, named = (read_design(Path(table)), None) if table and is_file else (Design(), str(table or ""))
+    axes, request = grid_axes(grid or {}), Request.of(method, None, preset, word_vectors, config, settings)
+    request = replace(request, overrides={**design.settings, **request.overrides})
+    if named:
+        own_method = ablations.table_method(named)
+        if request.method not in (None, own_method) or "method" in axes:
+            raise UsageError(f"{named} is a table of {own_method}. Leave out --method and --grid method.")
+        request = replace(request, method=own_method)
+    varied = list(axes)
+    if "dataset" in axes and (dataset or run):
+        raise UsageError("--grid dataset chooses the data sets. Leave out --dataset and --run.")
+    datasets = axes.pop("dataset", None) or ([dataset] if dataset or not design.datasets else list(design.datasets))
+    _require_size(math.prod(map(len, (datasets, *axes.values()))) * seeds, jobs)
 
-    if run:
-        parent = Runs(workspace.runs_dir).find(run)
-        recipe, data_name, usual = parent.plan.recipe, parent.plan.source.dataset, run_method(parent, trust_code)
-    else:
-        extraction = choose_extraction(dataset, backbone, workspace)
-        recipe, data_name = extraction.entry.recipe, extraction.source.dataset
-        usual = replace(request, method=ablations.table_method(table) if table else request.method).chosen_method(
-            recipe.has_tokens
-        )
-    if stage == "train-head":
-        make: Stage = partial(train_on, extraction)
-    else:
-        from zsltool.stages.finetune import finetune_fresh, finetune_run
+    runs = Runs(workspace.runs_dir)
+    parent = runs.find(run) if run else None
+    planner = Planner(request, stage, backbone, seeds, parent, trust_code, workspace, named)
+    trials = planner.trials(design.rows, axes, datasets)
+    _require_size(sum(len(trial.requests) + len(trial.finished) for trial in trials), jobs)
+    used = list(dict.fromkeys(trial.dataset for trial in trials))
+    subject = Path(table).stem if table and is_file else named or "-".join(varied)
+    name = name or re.sub(r"[^\w+-]+|^\W", "_", "-".join([*(Path(each).name[:20] for each in used), subject]))[-100:]
+    runs.named(name)
 
-        make = (
-            partial(finetune_run, parent, dataset, backbone, trust_code=trust_code)
-            if run
-            else partial(finetune_fresh, data_name, recipe.backbone)
-        )
-
-    rows = ablations.table_rows(table, data_name, recipe.depth) if table else ablations.grid_rows(grid or {})
-    if table:
-        base = {} if preset else ablations.base_settings(table, data_name)
-        request = replace(request, method=ablations.table_method(table), overrides=base | dict(request.overrides))
-    if not 1 <= len(rows) * seeds <= MOST_CELLS or jobs == 0:
-        raise UsageError(
-            f"An ablation has 1 to {MOST_CELLS:,} cells and at least one job. Check --seeds, --grid and --jobs."
-        )
-    name = name or re.sub(r"[^\w+-]+|^\W", "_", f"{Path(data_name).name}-{table or '-'.join(grid or ())}")[:100]
-    Runs(workspace.runs_dir).named(name)
-    finetunes = stage == "finetune"
-    cells = [
-        (at, cell) for at, row in enumerate(rows) for cell in _cells(row, request, usual, data_name, seeds, finetunes)
+    outcomes = _run_cells(trials, jobs, workspace)
+    given = {_meant(each, workspace): heading for each, heading in design.datasets.items() if heading}
+    headings = dataset_headings(used, [run for finished, _ in outcomes for run in finished]) | given
+    measured = [
+        measure(trial.row, headings[trial.dataset], *found, seed=used.index(trial.dataset))
+        for trial, found in zip(trials, outcomes, strict=True)
     ]
-
-    parallel = joblib.Parallel(jobs or torch.cuda.device_count() or None, return_as="generator")
-    outcomes: list[list[RunFolder | str]] = [[] for _ in rows]
-    work = parallel(joblib.delayed(_attempt)(make, cell, workspace) for _, cell in cells)
-    for number, ((at, cell), outcome) in enumerate(zip(cells, work, strict=True), 1):
-        state = f"failed: {outcome}" if isinstance(outcome, str) else outcome.name
-        say(f"Cell {number}/{len(cells)} ({rows[at].name}, seed {cell.overrides['seed']}): {state}")
-        outcomes[at].append(outcome)
-
-    summaries = [
-        summarize_row(row, [o for o in found if isinstance(o, RunFolder)], [o for o in found if isinstance(o, str)])
-        for row, found in zip(rows, outcomes, strict=True)
-    ]
-    notes = [*dict.fromkeys(note for summary in summaries for note in summary["notes"])]
-    notes.append(f"{stage} with {recipe.backbone}, pretrained on {recipe.pretraining}. Seeds: {seeds}.")
-    if any(row.paper for row in rows):
-        notes.append("The paper's figures are test-tuned, end to end, at full width and on the whole data set.")
-    title = f"{ablations.TITLES[table] if table else 'Grid of ' + ', '.join(grid or ())}, on {Path(data_name).name}"
-    results = {"name": name, "title": title, "notes": notes, "rows": summaries}
-    store = Ablations(workspace.runs_dir)
-    store.write(results)
-    for path in (store.file(name).with_suffix(suffix) for suffix in SUFFIXES if suffix != ".json"):
-        export(results, path, Outputs("ablate", overwrite=True))
+    if named:
+        note_differences(named, measured)
+    title = design.title or _title(named, [key for key in varied if key != "dataset"], [headings[d] for d in used])
+    results = {"name": name, "title": title, "columns": shown} | summarize(measured)
+    results |= describe(results["rows"], results["means"])
+    save(results, workspace)
     for path in exports:
         export(results, path, outputs)
     return results
 
 
-def _cells(row: Row, request: Request, method: Method, dataset: str, seeds: int, finetunes: bool) -> list[Request]:
-    """A row's request for each seed. A setting that nothing would read is refused before any work."""
-    overrides, own = dict(request.overrides), users_method(row.method) if row.method else method
-    if row.method and request.method:  # The row departs from the table's method, and takes what settings it can.
-        request.settings(method, dataset, finetunes=finetunes)
-        overrides = own.usable(overrides, finetunes)
-    words = request.word_vectors if own.reads_word_vectors or not row.method else None
-    cell = replace(request, method=own.name, overrides=overrides, word_vectors=words, becomes_current=False)
-    first = cell.settings(own, dataset, finetunes=finetunes).protocol.seed
-    own.settings(dict.fromkeys(row.settings.keys() - own.usable(row.settings, finetunes).keys()), finetunes)
-    if "seed" in row.settings:
-        return [replace(cell, overrides=overrides | dict(row.settings))]
-    return [replace(cell, overrides={**overrides, **row.settings, "seed": first + n}) for n in range(seeds)]
+def _require_size(cells: int, jobs: int | None) -> None:
+    if not 1 <= cells <= MOST_CELLS or jobs == 0:
+        raise UsageError(
+            f"An ablation has 1 to {MOST_CELLS:,} cells and at least one job. Check --seeds, --grid and --jobs."
+        )
+
+
+def _meant(dataset: str, workspace: Workspace) -> str:
+    found = find_extraction(dataset, None, workspace)
+    return (found.source if found else choose_source(dataset, workspace)).dataset
+
+
+def _title(table: str | None, varied: Sequence[str], datasets: Sequence[str]) -> str:
+    if table:
+        subject = ablations.TITLES[table]
+    else:
+        subject = "Generalized zero-shot results" + (f" by {' and '.join(varied)}" if varied else "")
+    return f"{subject}, on {', '.join(datasets)}"
+
+
+def _fingerprints(runs: Runs) -> dict[str, str]:
+    """Each run's name by its fingerprint. Of equal runs, a finished one is chosen."""
+    found = {}
+    for run in sorted(runs.all(), key=lambda run: run.finished):
+        with suppress(ZslError):
+            found[run.plan.fingerprint] = run.name
+    return found
+
+
+def _run_cells(
+    trials: Sequence[Trial], jobs: int | None, workspace: Workspace
+) -> list[tuple[list[RunFolder], list[str]]]:
+    """Each trial's finished runs, and the errors of its other cells."""
+    existing = _fingerprints(Runs(workspace.runs_dir))
+    cells = [(at, trial, request) for at, trial in enumerate(trials) for request in trial.requests]
+    outcomes: list[tuple[list[RunFolder], list[str]]] = [(list(trial.finished), []) for trial in trials]
+    parallel = joblib.Parallel(jobs or torch.cuda.device_count() or None, return_as="generator")
+    work = parallel(
+        joblib.delayed(_attempt)(trial.make, replace(request, existing=dict(existing)), workspace)
+        for _, trial, request in cells
+    )
+    for number, ((at, trial, request), outcome) in enumerate(zip(cells, work, strict=True), 1):
+        finished, errors = outcomes[at]
+        if isinstance(outcome, str):
+            errors.append(outcome)
+        else:
+            finished.append(outcome)
+            existing[outcome.plan.fingerprint] = outcome.name
+        seed = f", seed {request.overrides['seed']}" if "seed" in request.overrides else ""
+        state = f"failed: {outcome}" if isinstance(outcome, str) else outcome.name
+        say(f"Cell {number}/{len(cells)} ({trial.row.name} on {Path(trial.dataset).name}{seed}): {state}")
+    return outcomes
 
 
 @contextmanager

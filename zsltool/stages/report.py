@@ -17,7 +17,7 @@ from zsltool.report import content
 from zsltool.report.ablation import ablation_figure
 from zsltool.report.drawing import FIGURE_SUFFIXES, save_figure
 from zsltool.report.pages import ablation_page, report_page
-from zsltool.stages.ablation_results import ablation_content
+from zsltool.stages.ablation_exports import ablation_content
 from zsltool.stages.evaluate import Evaluation, evaluation, weak_classes_note
 from zsltool.stages.explain import explanation
 from zsltool.stages.inputs import run_source

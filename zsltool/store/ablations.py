@@ -29,4 +29,14 @@ class Ablations:
         results = read_record(self.file(name), remedy)
         if not results.keys() >= {"name", "title", "rows", "notes"}:
             raise damaged(self.file(name), remedy)
-        return {key: value for key, value in results.items() if key != "format"}
+        version = results.pop("format")
+        return _from_format_1(results) if version == 1 else results
+
+
+def _from_format_1(results: dict[str, Any]) -> dict[str, Any]:
+    """It had one data set, and no intervals, tests or curves."""
+    lacking = {"dataset": "", "intervals": {}, "p": None, "best": False, "transductive": False}
+    rows = [row | lacking | {"title": row["name"]} for row in results["rows"]]
+    columns = ["unseen", "seen", "harmonic", "zsl", "ausuc", "test_tuned_harmonic", "parameters", "multiply_adds"]
+    caption = "Means over seeds, with their standard deviations where there are several."
+    return results | {"rows": rows, "means": [], "curves": [], "columns": columns, "caption": caption}
