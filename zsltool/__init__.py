@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from zsltool.stages.predict import load
     from zsltool.stages.report import write_report
     from zsltool.stages.train import train_head
+    from zsltool.stages.update import update
 
 __all__ = [
     "UsageError",
@@ -38,6 +39,7 @@ __all__ = [
     "list_runs",
     "load",
     "train_head",
+    "update",
     "write_report",
 ]
 _MODULES = {"load": "predict", "train_head": "train", "write_report": "report", "ZeroShotClassifier": "estimator"}

@@ -56,6 +56,7 @@ def runs(
         state = {
             item["status"]: item["status"] != "finished",
             "current": item["current"],
+            "transductive": item.get("transductive"),
             "validation estimate": item.get("measured_on") == "validation",
         }
         named = [item.get(key, "").rpartition(":")[2] for key in facts]

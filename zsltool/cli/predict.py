@@ -75,7 +75,7 @@ def predict(
     classifier = load(
         run, add_classes=add_classes, gamma=gamma, device=device, trust_code=trust_code, workspace=workspace
     )
-    say(f"Predicting with {classifier.run.name}: {len(classifier.classes.names)} classes, γ = {classifier.gamma:.4g}")
+    say(f"Predicting with {classifier.run.title}: {len(classifier.classes.names)} classes, γ = {classifier.gamma:.4g}")
     if classifier.model.decision.temperature is None:
         say("This run has no calibrated probabilities, and never answers none. Train it again for those.")
     elif sort_into and min_probability is None:

@@ -20,6 +20,7 @@ from zsltool.heads.cost import blank_features
 from zsltool.heads.prototype import Prototype
 from zsltool.metrics import Outcomes
 from zsltool.model.decision import Answers, Decision
+from zsltool.model.memory import Memory
 from zsltool.runtime.hardware import Hardware
 
 SCORES_AT_ONCE = 2**21
@@ -56,6 +57,7 @@ class Model(nn.Module):
         task = Task(tuple(taps), len(classes.attribute_names), classes.groups, int(classes.seen.sum()), words)
         self.head = head_type(settings, task).to(hardware.device).eval()
         self.encoder, self.hardware, self.decision = encoder, hardware, Decision()
+        self.memory: Memory | None = None
         self._set_classes(classes)
 
     def _set_classes(self, classes: ClassTable) -> None:
@@ -79,6 +81,11 @@ class Model(nn.Module):
         other.decision = self.decision.model_copy(update=changes)
         return other
 
+    def with_memory(self, memory: Memory | None) -> Self:
+        other = self._copy()
+        other.memory, other._rows = memory.to(self.hardware.device) if memory else None, None
+        return other
+
     def with_scoring(self, scoring: Mapping[str, Any]) -> Self:
         """With one of the head's `scorings`."""
         other = self._copy()
@@ -97,8 +104,10 @@ class Model(nn.Module):
     def rows(self) -> Tensor:
         """What the head's `score` is given for each class."""
         if self._rows is None:
+            added = self.memory.for_classes(len(self.attributes)) if self.memory else None
+            known = Known(self.attributes, torch.from_numpy(self.classes.seen), added)
             with torch.no_grad():
-                self._rows = self.head.eval().represent(Known(self.attributes, torch.from_numpy(self.classes.seen)))
+                self._rows = self.head.eval().represent(known)
         return self._rows
 
     @property
@@ -136,11 +145,19 @@ class Model(nn.Module):
         with self.hardware.autocast():
             return self.head.eval().embed(features).float()
 
+    def score_tensor(self, embedding: Tensor, among: np.ndarray | None = None) -> Tensor:
+        """`scores`, in torch alone."""
+        chosen = slice(None) if among is None else torch.from_numpy(among)
+        scores = self.head.score(embedding, self.rows[chosen]).float()
+        if not (self.memory and self.closed_form and len(self.memory.labels)):
+            return scores
+        classes = torch.arange(len(self.rows), device=scores.device)[chosen]
+        return self.memory.recalled(embedding[:, -self.closed_form.size :], scores, classes, self.decision.gamma)
+
     @torch.no_grad()
     def scores(self, embedding: Tensor, among: np.ndarray | None = None) -> np.ndarray:
         """(B, C), before γ. `among` flags the candidates, if not all classes are."""
-        rows = self.rows if among is None else self.rows[torch.from_numpy(among)]
-        scores = self.head.score(embedding.to(self.hardware.device), rows).float().cpu().numpy()
+        scores = self.score_tensor(embedding.to(self.hardware.device), among).cpu().numpy()
         if not np.isfinite(scores).all():
             raise ZslError("The head's scores are not finite. If it was trained, try again with a lower --set lr=….")
         return scores
@@ -154,10 +171,15 @@ class Model(nn.Module):
         )
 
     def familiarity(self, embedding: Tensor, best: Tensor) -> Tensor | None:
-        """How much each image looks like its `best` class, if the head has a closed form to say so."""
+        """How much each image looks like its `best` class or an example, if the head has a closed form to say so."""
         if (closed_form := self.closed_form) is None:
             return None
-        return closed_form.familiarity(embedding[:, -closed_form.size :], self.rows[best, -closed_form.size - 1 :])
+        embedding = embedding[:, -closed_form.size :]
+        found = closed_form.familiarity(embedding, self.rows[best, -closed_form.size - 1 : -1])
+        if self.memory and len(self.memory.labels):
+            nearest = self.memory.examples[self.memory.nearest(embedding)[1]]
+            found = found.maximum(closed_form.familiarity(embedding, nearest))
+        return found
 
     def in_chunks(self, embeddings: Iterable[Tensor]) -> Iterator[Tensor]:
         """As many rows at a time as are best scored together: `score` has work of its own for each class."""

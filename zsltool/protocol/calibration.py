@@ -54,12 +54,12 @@ class Calibration(NamedTuple):
     """The calibration fits' mean `_lead`, if γ was chosen on them."""
 
     def decision_for(self, model: Model, fitter: Fitter) -> Decision:
-        """The final fit has more seen classes, which crowd its scores together. So γ is carried over as a share of
-        the lead that a model's best class has over its second best."""
-        if not self.lead:
+        """The final fit has more seen classes and other unseen ones, so its best γ is not the folds'. What carries
+        over is γ as a share of the seen classes' lead."""
+        if self.lead is None or self.lead <= 0 or model.classes.seen.all():
             return self.decision
         ratio = _lead(model, _sample(model, fitter, final_split(fitter.data))) / self.lead
-        return self.decision.model_copy(update={"gamma": self.decision.gamma * ratio})
+        return self.decision.model_copy(update={"gamma": self.decision.gamma * max(ratio, 0)})
 
 
 def _sample(model: Model, fitter: Fitter, split: Split) -> Tensor:
@@ -67,8 +67,9 @@ def _sample(model: Model, fitter: Fitter, split: Split) -> Tensor:
 
 
 def _lead(model: Model, embeddings: Tensor) -> float:
-    """The mean gap between the two best seen classes."""
-    return float(np.ptp(np.sort(model.scores(embeddings, model.classes.seen), 1)[:, -2:], 1).mean())
+    """How far the best seen class is ahead of the best unseen one, on average."""
+    scores, seen = model.scores(embeddings), model.classes.seen
+    return float(np.mean(scores[:, seen].max(1) - scores[:, ~seen].max(1)))
 
 
 def calibrate(fitter: Fitter, settings: RunSettings, fallback: Decision) -> Calibration:
@@ -157,6 +158,5 @@ def _with_confidence(decision: Decision, folds: Sequence[Fold]) -> Decision:
             familiarity.append(answers.familiarity)
             start += len(chunk)
     temperature = fit_temperature(np.concatenate(gaps), np.concatenate(right))
-    return decision.model_copy(
-        update={"temperature": temperature, "threshold": fit_threshold(np.concatenate(familiarity))}
-    )
+    threshold = fit_threshold(np.concatenate(familiarity), folds[0].model.closed_form is not None)
+    return decision.model_copy(update={"temperature": temperature, "threshold": threshold})

@@ -120,6 +120,7 @@ class Evaluation:
             official = plan.official and self.other_data is None
             result |= {"run": self.run.name, "method": plan.method, "dataset": plan.dataset}
             result |= {"backbone": plan.recipe.backbone, "pretraining": plan.recipe.pretraining}
+            result["transductive"] = plan.transductive or any("Transductive" in note for note in self.other_data or ())
             result |= {"official_split": official, "validation": record.validation}
             result["validation_intervals"] = record.model_dump(mode="json")["validation_intervals"]
             result["paper"] = PUBLISHED.get((plan.method, plan.dataset)) if official else None
@@ -178,13 +179,13 @@ def evaluation(
     found = Runs(workspace.runs_dir).find(run)
     chosen = given or (found.record.gamma, found.record.gamma_source)
     if dataset is None:
-        return Evaluation(found.name, found.outcomes()[0], found.classes.seen, *chosen, found)
+        return Evaluation(found.title, found.outcomes()[0], found.classes.seen, *chosen, found)
     from zsltool.stages.predict import load
     from zsltool.stages.testing import outcomes_on
 
     classifier = load(found, device=device, trust_code=trust_code, workspace=workspace)
     outcomes, notes = outcomes_on(classifier, dataset, workspace)
-    return Evaluation(f"{found.name} on {Path(dataset).name}", outcomes, found.classes.seen, *chosen, found, notes)
+    return Evaluation(f"{found.title} on {Path(dataset).name}", outcomes, found.classes.seen, *chosen, found, notes)
 
 
 def evaluate(

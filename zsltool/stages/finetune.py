@@ -99,6 +99,11 @@ def finetune_run(
 ) -> RunFolder:
     record, plan, method = parent.record, parent.plan, run_method(parent, trust_code)
     _require_trainable(method, plan.recipe)
+    if plan.stage == "update":
+        raise ZslError(
+            f"{parent.name} is an update, and fine-tuning would lose the photographs that it was taught. "
+            "Fine-tune the run that train-head made (--run), then update the result."
+        )
     same_backbone = backbone in (None, plan.recipe.backbone, plan.recipe.backbone.partition(".")[0])
     if request.method not in (None, plan.method) or request.word_vectors or not same_backbone:
         raise UsageError(

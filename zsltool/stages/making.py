@@ -66,7 +66,7 @@ def _begin(run: RunFolder, plan: Plan, origin: Origin, method: Method) -> None:
     if backbone:
         files.share(backbone, run.folder / BACKBONE)
     run.write_classes(origin.data.classes, origin.word_vectors)
-    run.write_training_keys(origin.data.keys[origin.data.train])
+    run.write_training_keys(origin.data.keys[origin.data.train], origin.data.labels[origin.data.train])
     run.write_sources(method.sources or {})
 
 

@@ -49,7 +49,7 @@ def _describe(run: RunFolder, current: str | None) -> dict[str, Any]:
     try:
         plan = run.plan
         item |= {"stage": plan.stage, "method": plan.method, "dataset": plan.dataset, "backbone": plan.recipe.backbone}
-        item["code"] = plan.code[:8] or "unknown"
+        item |= {"code": plan.code[:8] or "unknown", "transductive": plan.transductive}
         if run.finished:
             found = evaluation(run)
             item |= found.test | found.estimates | {"gamma": found.gamma, "gamma_source": found.gamma_source}

@@ -44,7 +44,7 @@ class Origin:
         return self.source if isinstance(self.source, RunFolder) else None
 
 
-def _digest(*arrays: np.ndarray | None) -> str:
+def digest(*arrays: np.ndarray | None) -> str:
     return fingerprint([None if a is None else [a.shape, hashlib.sha256(a.tobytes()).hexdigest()] for a in arrays])
 
 
@@ -52,7 +52,7 @@ def training_digest(data: Dataset) -> str:
     seen, labels, keys = data.classes.seen, data.labels[data.train], data.keys[data.train]
     order, places = np.lexsort((labels, keys)), seen.cumsum()
     folds = [places[fold] for fold in data.validation_folds]
-    return _digest(keys[order], places[labels][order], data.classes.attributes[seen], *folds)
+    return digest(keys[order], places[labels][order], data.classes.attributes[seen], *folds)
 
 
 def tuned_blocks(origin: Origin, settings: RunSettings) -> range:
@@ -68,7 +68,7 @@ def make_plan(origin: Origin, request: Request, method: Method, settings: RunSet
     data, table, parent = origin.data, origin.data.classes, origin.parent
     stage, tuned = "finetune" if settings.finetune else "train-head", tuned_blocks(origin, settings)
     trained_on = training_digest(data)
-    tested_on = _digest(data.keys[data.test], data.labels[data.test], table.attributes, table.seen)
+    tested_on = digest(data.keys[data.test], data.labels[data.test], table.attributes, table.seen)
     data_digest = fingerprint([trained_on, tested_on, table.names, table.attribute_names, table.encoding])
     code = fingerprint([code_digest(method.head_type), method.sources and sources_digest(method.sources)])
     identity = fingerprint(
@@ -79,7 +79,7 @@ def make_plan(origin: Origin, request: Request, method: Method, settings: RunSet
             "settings": {key: value for key, value in settings.values().items() if key not in OPERATIONAL},
             "features": origin.recipe.only(settings.blocks).key,
             "data": data_digest,
-            "words": _digest(origin.word_vectors),
+            "words": digest(origin.word_vectors),
             "parent": parent and parent.embedding_key,
         }
     )

@@ -42,18 +42,21 @@ def outcomes_on(classifier: Classifier, dataset: Location, workspace: Workspace)
 
     trained = classifier.run.training_keys()
     learned = set() if trained is None else set(trained.tolist())
-    used, parts = list[int](), []
+    used, parts, unlabelled, shown = list[int](), [], classifier.run.unlabelled_keys(), 0
     with progress("Testing", len(labels)) as advance:
         for batch in classifier.embeddings(inputs):
             is_new = np.array([key not in learned for key in batch.keys.tolist()])
             keep = is_new & (labels[batch.places] >= 0)
             used += np.array(batch.places)[keep].tolist()
             parts.append(batch.embeddings[torch.from_numpy(keep)])
+            shown += sum(key in unlabelled for key in batch.keys[keep].tolist())
             advance(len(keep))
     if not used:
         raise ZslError(f"{classifier.run.name} has learned from every photograph in {dataset}. Give other ones.")
 
     notes = [f"Measured on the photographs of {dataset}: {len(used):,}."]
+    if shown:
+        notes.append(f"Transductive: an update has shown the run {shown:,} of them, without their labels.")
     if strangers:
         notes.append(f"Left out, as classes that the run does not have: {strangers}.")
     if trained is None:

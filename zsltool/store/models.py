@@ -10,6 +10,7 @@ from zsltool.model.model import Model, strip_prefix
 from zsltool.runtime.hardware import Hardware
 from zsltool.store import personal
 from zsltool.store.fits import read_fit
+from zsltool.store.lessons import read_memory
 from zsltool.store.run import METHOD_FILE, RunFolder
 
 
@@ -60,4 +61,4 @@ def load_model(run: RunFolder, device: str = "auto", trust_code: bool = False) -
     settings = method.head_type.Settings.parse(record.settings, method.name)
     model = Model(method.head_type, settings, recipe.taps, run.classes, run.word_vectors, hardware, encoder)
     model.load_trained_state(weights)
-    return model.with_decision(**record.decision.model_dump())
+    return model.with_decision(**record.decision.model_dump()).with_memory(read_memory(run))

@@ -39,6 +39,8 @@ class Plan(Frozen):
     commands: tuple[str, ...]
     """Those that repeat the run, from `extract` on."""
     version: str
+    transductive: bool = False
+    """Whether an update has shown it any of its test images."""
 
 
 class Record(Frozen):

@@ -29,6 +29,7 @@ TENSORBOARD = "tensorboard"
 CLASSES = "classes.json"
 CLASS_ARRAYS = "classes.npz"
 TRAINING_KEYS = "training-keys.npz"
+EXAMPLES, UNLABELLED = "examples.npz", "unlabelled.npz"
 OUTCOMES = "test-outcomes.npz"
 EMBEDDINGS = "test-embeddings.npy"
 POOLED = "test-pooled.npy"
@@ -38,12 +39,7 @@ SWEEP, REPORT = "sweep", "report.html"
 _SCRATCH = (CHECKPOINT, "draft-*.safetensors", PLAN)
 _DERIVED = (f"{SWEEP}.csv", f"{SWEEP}.png", REPORT)
 _MODEL = (f"{FINAL}.safetensors", "calibration-[0123].safetensors", BACKBONE, METHOD_FILE, CLASSES, CLASS_ARRAYS)
-_CONTENTS = (*_MODEL, TRAINING_KEYS, OUTCOMES, EMBEDDINGS, POOLED)
-
-
-def _write_arrays(path: Path, **arrays: Any) -> None:
-    np.savez(content := io.BytesIO(), **arrays)
-    write_bytes(path, content.getbuffer())
+_CONTENTS = (*_MODEL, TRAINING_KEYS, EXAMPLES, UNLABELLED, OUTCOMES, EMBEDDINGS, POOLED)
 
 
 @dataclass(frozen=True)
@@ -56,6 +52,13 @@ class RunFolder:
     @property
     def name(self) -> str:
         return self.folder.name
+
+    @property
+    def title(self) -> str:
+        """Its name, as the heading of a result."""
+        return (
+            f"{self.name} (transductive)" if self.plan.transductive and "transductive" not in self.name else self.name
+        )
 
     @property
     def remedy(self) -> str:
@@ -153,36 +156,58 @@ class RunFolder:
         values = {field.name: getattr(table, field.name) for field in fields(table)}
         arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
         words = {} if word_vectors is None else {"word_vectors": word_vectors}
-        _write_arrays(self.folder / CLASS_ARRAYS, **arrays, **words)
+        self.write_arrays(CLASS_ARRAYS, **arrays, **words)
         write_record(self.folder / CLASSES, {name: value for name, value in values.items() if name not in arrays})
 
-    def _arrays(self, name: str) -> dict[str, np.ndarray]:
+    def write_arrays(self, name: str, **arrays: Any) -> None:
+        np.savez(content := io.BytesIO(), **arrays)
+        write_bytes(self.folder / name, content.getbuffer())
+
+    def arrays(self, name: str) -> dict[str, np.ndarray]:
         with np.load(self.verified(name)) as stored:
             return dict(stored)
 
     @property
     def word_vectors(self) -> np.ndarray | None:
-        return self._arrays(CLASS_ARRAYS).get("word_vectors")
+        return self.arrays(CLASS_ARRAYS).get("word_vectors")
 
     @cached_property
     def classes(self) -> ClassTable:
-        stored: dict[str, Any] = read_record(self.verified(CLASSES), self.remedy) | self._arrays(CLASS_ARRAYS)
+        stored: dict[str, Any] = read_record(self.verified(CLASSES), self.remedy) | self.arrays(CLASS_ARRAYS)
         stored |= {name: tuple(stored[name]) for name in ("names", "attribute_names")}
         return ClassTable(**{field.name: stored[field.name] for field in fields(ClassTable) if field.name in stored})
 
-    def write_training_keys(self, keys: np.ndarray) -> None:
-        _write_arrays(self.folder / TRAINING_KEYS, keys=keys)
+    def write_training_keys(self, keys: np.ndarray, labels: np.ndarray) -> None:
+        self.write_arrays(TRAINING_KEYS, keys=keys, labels=labels)
+
+    def trained_as(self, keys: np.ndarray) -> np.ndarray:
+        """The class under which each of these images was trained on, or −1."""
+        stored = self.arrays(TRAINING_KEYS)
+        labels = dict(zip(stored["keys"].tolist(), stored["labels"].tolist(), strict=True))
+        return np.array([labels.get(key, -1) for key in keys.tolist()], np.int64)
 
     def training_keys(self) -> np.ndarray | None:
-        """The content keys of the images that it learned from. A run of format 1 does not have them."""
-        return self._arrays(TRAINING_KEYS)["keys"] if self.has(TRAINING_KEYS) else None
+        """The content keys of the labelled images that it learned from. A run of format 1 does not have them."""
+        found = [self.arrays(name)["keys"] for name in (TRAINING_KEYS, EXAMPLES) if self.has(name)]
+        return np.concatenate(found) if found else None
+
+    def unlabelled_keys(self) -> set[bytes]:
+        """Those of the images that updates gave it without labels."""
+        return set(self.arrays(UNLABELLED)["keys"].tolist()) if self.has(UNLABELLED) else set()
+
+    def share_trained_files(self, parent: "RunFolder") -> None:
+        """Take all that training gave the parent, by links where possible."""
+        wanted = (f"{FINAL}.safetensors", BACKBONE, METHOD_FILE, TRAINING_KEYS)
+        for name in parent.record.checksums:
+            if name in wanted or (name.startswith(f"{NEIGHBOURS}/") and ".." not in name):
+                files.share(parent.verified(name), self.folder / name)
 
     def write_outcomes(self, outcomes: Outcomes, keys: np.ndarray) -> None:
-        _write_arrays(self.folder / OUTCOMES, keys=keys, **outcomes._asdict())
+        self.write_arrays(OUTCOMES, keys=keys, **outcomes._asdict())
 
     def outcomes(self) -> tuple[Outcomes, np.ndarray]:
         """The test images' outcomes and content keys."""
-        stored = migrations.outcomes(self._arrays(OUTCOMES), self.format)
+        stored = migrations.outcomes(self.arrays(OUTCOMES), self.format)
         return Outcomes(*(stored[field] for field in Outcomes._fields)), stored["keys"]
 
     @contextmanager

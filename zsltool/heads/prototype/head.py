@@ -19,6 +19,8 @@ from zsltool.heads.statistics import PooledVector
 
 FAINT = 1e-3
 """Less than this much of a photograph counts as none. Unlabelled photographs are shared out among classes."""
+_NEVER = 2
+"""The handicap of a class of which nothing is known, as when corrections have taken all its photographs."""
 
 
 class Stored(nn.Module):
@@ -71,10 +73,12 @@ class Prototype(Head):
     def score(self, embedding: Tensor, rows: Tensor) -> Tensor:
         return F.normalize(embedding, dim=1) @ rows[:, :-1].T - rows[:, -1]
 
-    def familiarity(self, embedding: Tensor, rows: Tensor) -> Tensor:
-        """Minus each image's squared distance from the direction of its own row, in units of an unseen class's."""
-        along = (embedding * F.normalize(rows[:, :-1], dim=1)).sum(1).clamp_min(0)
-        return (along.square() - embedding.square().sum(1)) / (self.typical.noise + self.typical.error)
+    def familiarity(self, embedding: Tensor, directions: Tensor) -> Tensor:
+        """1 for an image that lies along its own row of `directions`, and about 0 for features drawn at random."""
+        parts = zip(self.projection.split(self.vector.widths), self.vector.widths, strict=True)
+        random_distance = sum(part.square().sum() / width for part, width in parts)
+        along = (embedding * F.normalize(directions, dim=1)).sum(1).clamp_min(0)
+        return 1 - (embedding.square().sum(1) - along.square()) / random_distance
 
     def represent(self, known: Known) -> Tensor:
         """Each class's prototype, then its handicap, (C, D + 1)."""
@@ -94,7 +98,10 @@ class Prototype(Head):
         variance = torch.where(described, typical.error, typical.signal)
         gain = counts * variance / (counts * variance + typical.noise)
         prototypes = expected.lerp(means, gain[:, None])
-        return handicapped(prototypes, variance * (1 - gain), counts, typical).to(known.attributes.device)
+        rows = handicapped(prototypes, variance * (1 - gain), counts, typical)
+        if self.has_photographs:
+            rows[~described & (counts < 1), -1] = _NEVER
+        return rows.to(known.attributes.device)
 
     def photographs_of(self, known: Known) -> Photographs:
         """Those that it was trained on and those added since, for each of the classes."""

@@ -1,0 +1,112 @@
+"""Teaching a trained model more photographs, without gradient steps."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from zsltool.console import progress
+from zsltool.heads.base import Photographs
+from zsltool.model.memory import Memory
+from zsltool.model.model import SCORES_AT_ONCE, Model
+
+NO_CLASS = -1
+SAME_PHOTOGRAPH = 0.99
+"""The least cosine between a photograph and a copy of it that was saved again."""
+ROUNDS = 6
+GUESS_WORTH = 0.3
+"""What a photograph with a guessed class counts for. Guesses err together, so they tell less than labels."""
+
+
+class Lessons(NamedTuple):
+    """Photographs, with a row in each array for each."""
+
+    keys: np.ndarray
+    """Content keys."""
+    embeddings: np.ndarray
+    """The head's."""
+    labels: np.ndarray
+    """Rows of the class table, or NO_CLASS for an unlabelled photograph."""
+
+    def take(self, rows: np.ndarray) -> "Lessons":
+        return Lessons(*(array[rows] for array in self))
+
+    @classmethod
+    def join(cls, *parts: "Lessons") -> "Lessons":
+        return cls(*map(np.concatenate, zip(*([part for part in parts if len(part.keys)] or parts[:1]), strict=True)))
+
+
+def _closed_form_part(model: Model, embeddings: np.ndarray) -> Tensor:
+    assert model.closed_form
+    return torch.from_numpy(embeddings[:, -model.closed_form.size :])
+
+
+def copies(model: Model, these: Lessons, among: Lessons) -> np.ndarray:
+    """For each of `these`, the place of the last of its copies `among` the others, or −1."""
+    if not (len(these.keys) and len(among.keys)):
+        return np.full(len(these.keys), -1)
+    others, places = F.normalize(_closed_form_part(model, among.embeddings)).T, torch.arange(len(among.keys))
+    parts = _closed_form_part(model, these.embeddings).split(max(SCORES_AT_ONCE // len(places), 256))
+    found = torch.cat([places.where(F.normalize(part) @ others >= SAME_PHOTOGRAPH, -1).amax(1) for part in parts])
+    by_key = {key: place for place, key in enumerate(among.keys.tolist())}
+    return np.maximum(found.numpy(), [by_key.get(key, -1) for key in these.keys.tolist()])
+
+
+def each_once(model: Model, lessons: Lessons) -> Lessons:
+    """A label replaces an earlier one for the same photograph, and a labelled photograph is not also an unlabelled one.
+
+    The result is in the order of the keys, so it is the same however the photographs were divided among updates.
+    """
+    labelled, unlabelled = lessons.take(lessons.labels != NO_CLASS), lessons.take(lessons.labels == NO_CLASS)
+    labelled = labelled.take(copies(model, labelled, labelled) <= np.arange(len(labelled.keys)))
+    kept = Lessons.join(labelled, unlabelled.take(copies(model, unlabelled, labelled) < 0))
+    return kept.take(np.unique(kept.keys, return_index=True)[1])
+
+
+def taught(model: Model, lessons: Lessons, trained_as: np.ndarray) -> Model:
+    """The trained model with these lessons, in place of any that it had.
+
+    `trained_as` is the class under which each photograph was trained on, or NO_CLASS. It does not count there twice.
+    """
+    is_labelled = lessons.labels != NO_CLASS
+    examples, classes = _closed_form_part(model, lessons.embeddings[is_labelled]), len(model.classes.names)
+    labels, before = torch.from_numpy(lessons.labels[is_labelled]), torch.from_numpy(trained_as[is_labelled])
+    counts, sums = torch.zeros(classes), torch.zeros(classes, examples.shape[1])
+    for sign, rows, photographs in ((1, labels, examples), (-1, before[before >= 0], examples[before >= 0])):
+        counts += sign * torch.bincount(rows, minlength=classes)
+        sums.index_add_(0, rows, photographs, alpha=sign)
+    memory = Memory(Photographs(counts, sums), F.normalize(examples), labels)
+    unlabelled = lessons.embeddings[~is_labelled & (trained_as == NO_CLASS)]
+    return (
+        _with_guesses(model.with_memory(memory), torch.from_numpy(unlabelled))
+        if len(unlabelled)
+        else model.with_memory(memory)
+    )
+
+
+def _with_guesses(model: Model, embeddings: Tensor) -> Model:
+    """Expectation–maximisation: share the photographs out among the classes, move the classes' means, and repeat."""
+    assert model.memory and model.closed_form
+    labelled, size = model.memory, model.closed_form.size
+    # What is none of the classes is left out once and for all, or a class would grow towards it.
+    is_none = np.concatenate([model.answers(chunk).is_none for chunk in model.in_chunks([embeddings])])
+    embeddings = embeddings[torch.from_numpy(~is_none)]
+    with progress("Learning from unlabelled photographs", ROUNDS, "rounds") as advance:
+        for _ in range(ROUNDS if len(embeddings) else 0):
+            counts, sums = (torch.zeros_like(each) for each in labelled.added)
+            for chunk in model.in_chunks([embeddings]):
+                shares = torch.from_numpy(model.answers(chunk).probabilities).float()
+                counts, sums = counts + shares.sum(0), sums + shares.T @ chunk[:, -size:]
+            worth = GUESS_WORTH * _presence(counts)
+            added = Photographs(labelled.added.counts + worth * counts, labelled.added.sums + worth[:, None] * sums)
+            model = model.with_memory(labelled._replace(added=added))
+            advance(1)
+    return model
+
+
+def _presence(counts: Tensor) -> Tensor:
+    """From 0 to 1. A class with far fewer photographs than most is probably absent: it has only others' strays."""
+    usual = counts.square().sum() / counts.sum()
+    return counts**3 / (counts**3 + (usual / 2) ** 3)
