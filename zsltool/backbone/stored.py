@@ -54,7 +54,7 @@ def restore_backbone(recipe: Recipe, path: Path) -> Backbone:
     """The network that made a recipe's features. Nothing is fetched."""
     try:
         with safetensors.safe_open(path, "pt") as file:
-            blueprint = {"architecture": recipe.backbone, "arguments": {}, "vit": None}
+            blueprint: dict[str, Any] = {"architecture": recipe.backbone, "arguments": {}, "vit": None}
             blueprint |= json.loads((file.metadata() or {}).get("zsltool", "{}"))
             # Copied, because Windows cannot remove a file whose pages are still mapped.
             weights = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118

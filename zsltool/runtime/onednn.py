@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-_NO_ACTIVATION, _GELU = ("none", [], ""), ("gelu", [], "none")
+_NO_ACTIVATION: tuple[Any, ...] = ("none", [], "")
+_GELU: tuple[Any, ...] = ("gelu", [], "none")
 
 
 def is_usable(device: torch.device, dtype: torch.dtype) -> bool:
