@@ -23,12 +23,12 @@ def names(*texts):
     return Table(("Class",), [(text,) for text in texts])
 
 
-def test_markdown_formats_numbers_and_aligns_them_right():
+def test_markdown_formats_numbers_and_aligns_them():
     assert render(RESULTS, ".md").splitlines() == [
         "**Table V**",
         "",
         "| Variant | H | γ | Parameters |",
-        "| --- | ---: | ---: | ---: |",
+        "| --- | --- | ---: | ---: |",
         "| full | 74.6 ± 0.3 | -1.23 | 12000 |",
         "| plain | 60.0 | – | – |",
     ]
@@ -60,7 +60,7 @@ def test_csv_rows_hold_no_formula(formula):
 def test_latex_is_a_booktabs_table_in_ascii():
     text = render(RESULTS, ".tex")
     assert text.isascii()
-    assert "\\caption{Table V}\n\\begin{tabular}{lrrr}\n\\toprule\nVariant & H & $\\gamma$" in text
+    assert "\\caption{Table V}\\smallskip\n\\begin{tabular}{llrr}\n\\toprule\nVariant & H & $\\gamma$" in text
     assert r"full & 74.6 $\pm$ 0.3 & -1.23 & 12000 \\" in text
 
 

@@ -95,7 +95,7 @@ def test_methods_on_two_data_sets_make_one_table(two_sets):
     assert table[best]["Mean H"].startswith(f"**{means[best]:.1f}") and table[best]["Mean p"] == "–"
     assert table[worse]["Mean H"].startswith(f"{means[worse]:.1f}") and 0 < float(table[worse]["Mean p"]) <= 1
     assert "±" in table["Baseline"]["fewer H"] and "±" not in str(table["ESZSL"])
-    for words in ("test\\_vit", "Seeds: 2", "A closed form (ESZSL) is run once", "validation classes"):
+    for words in ("test\\_vit", "Seeds: 2", "Closed forms (ESZSL) are run once", "epochs=1", "validation classes"):
         assert words in text
     assert [line["Data set"] for line in csv.DictReader(Path("t.csv").read_text().splitlines())][-3:] == [
         "fewer",
@@ -144,7 +144,7 @@ def test_a_file_gives_rows_their_names_and_reuses_equal_runs(work):
     saved = {
         kind: Path(f"runs/ablations/shapes-rows.{kind}").read_text(encoding="utf-8") for kind in ("md", "tex", "csv")
     }
-    assert "| Variant | H | AUSUC |" in saved["md"] and r"\<b\>" in saved["md"] and "\n'=Ours_α," in saved["csv"]
+    assert "| Method | H | AUSUC |" in saved["md"] and r"\<b\>" in saved["md"] and "\n'=Ours_α," in saved["csv"]
     assert r"\# 100\% \textless{}b" in saved["tex"] and r"=Ours\_$\alpha$" in saved["tex"]
 
 

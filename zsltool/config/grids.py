@@ -122,8 +122,9 @@ def at_point(row: Row, point: Mapping[str, Any]) -> Row:
         [(setting, value)] = point.items()
         if not isinstance(value, bool) and (number := _number(value)) is not None:
             found = replace(found, setting=setting, value=number)
-    own = [row.name] if row.name else []
-    return replace(found, name=", ".join([*own, *names.values()]), title=", ".join([*own, *titles]))
+    name = ", ".join(filter(None, (row.name, *names.values())))
+    title = ", ".join(filter(None, (row.title or row.name, *titles)))
+    return replace(found, name=name, title=title)
 
 
 def _number(value: Any) -> float | None:

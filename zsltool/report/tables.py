@@ -102,8 +102,15 @@ class Table:
         return [[isinstance(cell, Spread) and cell.bold for cell in row] for row in self.rows]
 
     def numeric(self) -> list[bool]:
-        """Whether each column is free of text, and so is aligned on the right."""
+        """Whether each column is free of text."""
         return [not any(isinstance(row[at], str) for row in self.rows) for at in range(len(self.columns))]
+
+    def flush_right(self) -> list[bool]:
+        """Numbers are aligned on the right. Means are on the left if some in a column lack their deviation."""
+        columns = ([row[at] for row in self.rows] for at in range(len(self.columns)))
+        kinds = [{cell.deviation is None for cell in column if isinstance(cell, Spread)} for column in columns]
+        mixed = any(len(kind) > 1 for kind in kinds)
+        return [numeric and not (mixed and kind) for numeric, kind in zip(self.numeric(), kinds, strict=True)]
 
     def lines(self) -> list[list[str]]:
         """The column titles and then each row, as unescaped text."""
@@ -127,11 +134,11 @@ class Table:
 
 def _terminal_grid(table: Table, spans: Sequence[tuple[str, range]]) -> rich.table.Table:
     grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    (titles, *rows), numeric, places = table.lines(), table.numeric(), [at for _, span in spans for at in span]
+    (titles, *rows), right, places = table.lines(), table.flush_right(), [at for _, span in spans for at in span]
     for heading, span in spans:
         for at in span:
             title = f"{heading}\n{titles[at]}" if heading and at == span.start else titles[at]
-            grid.add_column(Text(title), justify="right" if numeric[at] else "left", overflow="fold")
+            grid.add_column(Text(title), justify="right" if right[at] else "left", overflow="fold")
     for row, bold in zip(rows, table.bold(), strict=True):
         grid.add_row(*(Text(row[at], style="bold" if bold[at] else "") for at in places))
     return grid
@@ -216,7 +223,7 @@ def _markdown(table: Table) -> str:
     def paragraph(text: str) -> str:
         return _MARKDOWN_BLOCK_START.sub(r"\1\\\2", escape(text).strip())
 
-    rule = ["---:" if numeric else "---" for numeric in table.numeric()]
+    rule = ["---:" if right else "---" for right in table.flush_right()]
     lines = [list(map(escape, table.full_titles())), rule, *_marked_up(table, escape, "**{}**")]
     heading = [f"**{escape(table.title)}**"] if table.title else []
     grid = "\n".join(f"| {' | '.join(line)} |" for line in lines)
@@ -237,7 +244,7 @@ def _tabular(table: Table) -> list[str]:
         headings = line(rf"\multicolumn{{{len(span)}}}{{c}}{{{_latex_text(heading)}}}" for heading, span in spans)
         rules = " ".join(rf"\cmidrule(lr){{{span.start + 1}-{span.stop}}}" for heading, span in spans if heading)
         head = [headings, rules, *head]
-    alignment = "".join("r" if numeric else "l" for numeric in table.numeric())
+    alignment = "".join("r" if right else "l" for right in table.flush_right())
     rows = map(line, _marked_up(table, _latex_text, r"\textbf{{{}}}"))
     return [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", *head, r"\midrule", *rows, r"\bottomrule"]
 
@@ -254,7 +261,7 @@ def _latex(table: Table) -> str:
         lines += [r"\par\smallskip", r"\begin{minipage}{\linewidth}\footnotesize", *notes, r"\end{minipage}"]
     if table.title:
         caption = _latex_text(f"{table.title}. {table.caption}" if table.caption else table.title)
-        lines = [rf"\begin{{{kind}}}", r"\centering", rf"\caption{{{caption}}}", *lines, rf"\end{{{kind}}}"]
+        lines = [rf"\begin{{{kind}}}", r"\centering", rf"\caption{{{caption}}}\smallskip", *lines, rf"\end{{{kind}}}"]
     return "\n".join([needs, *lines, ""])
 
 

@@ -20,7 +20,7 @@ from zsltool.config.workspace import Location, Workspace
 from zsltool.console import say
 from zsltool.errors import UsageError, ZslError
 from zsltool.report.ablation_tables import chosen_columns
-from zsltool.stages.ablation_captions import describe, note_differences
+from zsltool.stages.ablation_captions import describe, note_differences, title_of
 from zsltool.stages.ablation_cells import Planner, Stage, Trial
 from zsltool.stages.ablation_exports import check_export, export, save
 from zsltool.stages.ablation_results import dataset_headings, measure, summarize
@@ -89,7 +89,8 @@ def ablate(
     _require_size(sum(len(trial.requests) + len(trial.finished) for trial in trials), jobs)
     used = list(dict.fromkeys(trial.dataset for trial in trials))
     subject = Path(table).stem if table and is_file else named or "-".join(varied)
-    name = name or re.sub(r"[^\w+-]+|^\W", "_", "-".join([*(Path(each).name[:20] for each in used), subject]))[-100:]
+    data_names = "-".join(Path(each).name for each in used)[:60]
+    name = name or re.sub(r"[^\w+-]+|^\W", "_", f"{data_names}-{subject}")[:100]
     runs.named(name)
 
     outcomes = _run_cells(trials, jobs, workspace)
@@ -101,9 +102,9 @@ def ablate(
     ]
     if named:
         note_differences(named, measured)
-    title = design.title or _title(named, [key for key in varied if key != "dataset"], [headings[d] for d in used])
+    title = design.title or title_of(named, varied, [headings[each] for each in used])
     results = {"name": name, "title": title, "columns": shown} | summarize(measured)
-    results |= describe(results["rows"], results["means"])
+    results |= describe(results["rows"], request)
     save(results, workspace)
     for path in exports:
         export(results, path, outputs)
@@ -120,14 +121,6 @@ def _require_size(cells: int, jobs: int | None) -> None:
 def _meant(dataset: str, workspace: Workspace) -> str:
     found = find_extraction(dataset, None, workspace)
     return (found.source if found else choose_source(dataset, workspace)).dataset
-
-
-def _title(table: str | None, varied: Sequence[str], datasets: Sequence[str]) -> str:
-    if table:
-        subject = ablations.TITLES[table]
-    else:
-        subject = "Generalized zero-shot results" + (f" by {' and '.join(varied)}" if varied else "")
-    return f"{subject}, on {', '.join(datasets)}"
 
 
 def _fingerprints(runs: Runs) -> dict[str, str]:

@@ -1,23 +1,27 @@
 """What a reader must know beside an ablation's figures. It is all read from the runs, as they were made."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from zsltool.config import ablations, presets
 from zsltool.config.grids import method_title
-from zsltool.config.settings import FinetuneSettings, ProtocolSettings, TrainingSettings
+from zsltool.config.settings import OPERATIONAL, FinetuneSettings, ProtocolSettings, TrainingSettings
 from zsltool.stages.ablation_results import Measured
+from zsltool.stages.requests import Request
 from zsltool.store.records import FINAL
 from zsltool.store.run import RunFolder
 
 Summary = Mapping[str, Any]
 
+_FILE_LIST = re.compile(r": \S.*?\.(jpe?g|png|webp|heic|tiff?|bmp|gif)\b.*", re.IGNORECASE)
+"""The end of a note that names images. A table has no room for those, and `eval` gives them."""
 _GAMMA = {
     "validation": "γ is chosen on validation classes",
     "uncalibrated": "γ is 0, with no calibration",
     "given": "γ is set by hand",
     "preset": "γ is the paper's, which was chosen on the test images",
-    "parent": "γ is that of the run before fine-tuning",
+    "parent": "γ is that of the run that it was made from",
 }
 
 
@@ -69,8 +73,18 @@ def _protocol(row: Summary) -> str:
     return f"{gamma}; figures are validation estimates" if row["measured_on"] == "validation" else gamma
 
 
-def describe(rows: Sequence[Summary], means: Sequence[Summary]) -> dict[str, Any]:
-    """The `caption` and the `notes`."""
+def _short_notes(row: Summary) -> list[str]:
+    return [_FILE_LIST.sub(" (eval lists the files).", note) for note in row["notes"]]
+
+
+def _settings(request: Request) -> list[str]:
+    given = [f"{key}={value}" for key, value in request.overrides.items() if key not in OPERATIONAL]
+    given += [f"the preset {request.preset}"] if request.preset else []
+    return [f"Set for the rows that have them: {', '.join(given)}."] if given else []
+
+
+def describe(rows: Sequence[Summary], request: Request) -> dict[str, Any]:
+    """The `caption` and the `notes`. `request` holds what was given for all rows."""
     finished = [row for row in rows if row["runs"]]
     if not finished:
         return {"caption": "No cell has finished.", "notes": []}
@@ -78,25 +92,20 @@ def describe(rows: Sequence[Summary], means: Sequence[Summary]) -> dict[str, Any
     caption = [_fact("Backbone", finished, _backbone), *([_fact("Seeds", trained, _seeds)] if trained else [])]
     if len(trained) < len(finished):
         which = _which([row for row in finished if row["closed_form"]], finished)
-        caption.append(f"A closed form{f' ({which})' if which else ''} is run once.")
-    caption.append(_fact("Protocol", finished, _protocol))
+        caption.append(f"Closed forms{f' ({which})' if which else ''} are run once.")
+    caption += [_fact("Protocol", finished, _protocol), *_settings(request)]
 
-    best = {row["title"] for row in means or rows if row["best"]}
-    legend = "U, S: mean per-class accuracy (%) on unseen and seen classes. H: their harmonic mean."
-    legend += " AUSUC: the area under the seen–unseen curve. The 95% interval of H comes from resampling the classes."
-    if len({row["name"] for row in rows}) > 1 and best:
-        apart = ", transductive rows apart" if len({row["transductive"] for row in finished}) > 1 else ""
-        legend += (
-            f" The best is in bold{apart}. p: a paired permutation test of {'mean ' if means else ''}H over the "
-            f"classes, against {best.pop()}; it is not corrected for the number of rows."
-        )
     pretraining = {row["backbone"]: row["pretraining"] for row in finished if row["image_size"]}
-    notes = [legend, *(f"Pretraining of {backbone}: {text}." for backbone, text in pretraining.items())]
-    for note, some in _by_text(finished, lambda row: row["notes"]).items():
+    notes = [f"Pretraining of {backbone}: {text}." for backbone, text in pretraining.items()]
+    for note, some in _by_text(finished, _short_notes).items():
         notes.append(": ".join(filter(None, (_which(some, finished), note))))
-    if any(row["paper"] for row in rows):
-        notes.append("The columns marked Paper are the published figures, which are test-tuned and end to end.")
     return {"caption": " ".join(caption), "notes": notes}
+
+
+def title_of(table: str | None, varied: Sequence[str], datasets: Sequence[str]) -> str:
+    """`varied` are the keys of the grid."""
+    by = f" by {_and(keys)}" if (keys := [key for key in varied if key not in ("dataset", "method")]) else ""
+    return f"{ablations.TITLES[table] if table else f'Generalized zero-shot results{by}'}, on {_and(datasets)}"
 
 
 def _differences(run: RunFolder, varied: set[str]) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from zsltool.config import ablations, presets
+from zsltool.config import ablations
 from zsltool.config.ablations import Row
 from zsltool.config.grids import CHOICES, at_point, grid_points, method_title
 from zsltool.config.recipe import Recipe
@@ -82,13 +82,20 @@ class Planner:
                     own = own if own.name else replace(own, name=method.name, title=method_title(method.name))
                     found[own.name, features.dataset] = self._trial(own, method, features)
         self._refuse_unread({**self.request.overrides, **axes, "word_vectors": self.request.word_vectors}, offered)
-        return list(found.values())
+        names = list(dict.fromkeys(name for name, _ in found))
+        columns = list(dict.fromkeys(trial.dataset for trial in sorted(found.values(), key=lambda t: not t.requests)))
+        return [found[name, column] for column in columns for name in names if (name, column) in found]
 
     def _rows(self, rows: Sequence[Row], axes: Mapping[str, Sequence[Any]], dataset: Location) -> Sequence[Row]:
         if not self.table:
             return rows or [Row("", {})]
-        features = self._features(Row("", {}, backbone=axes.get("backbone", [None])[0]), dataset)
-        return ablations.table_rows(self.table, features.dataset, features.recipe.depth)
+        found = []
+        # A named table's rows choose blocks by the backbone's depth.
+        for point in grid_points({key: axes[key] for key in axes.keys() & {"backbone"}}):
+            features = self._features(at_point(Row("", {}), point), dataset)
+            own = ablations.table_rows(self.table, features.dataset, features.recipe.depth)
+            found += [at_point(row, point) for row in own]
+        return found
 
     def _points(self, row: Row, axes: Mapping[str, Sequence[Any]], dataset: Location) -> Iterator[dict[str, Any]]:
         """`all` stands for every method that these features and this stage allow."""
@@ -162,8 +169,8 @@ class Planner:
         preset = row.preset or shared.preset
         overrides = method.usable(shared.overrides, finetunes)
         words = row.word_vectors or (shared.word_vectors if method.reads_word_vectors else None)
-        presets.check_preset(preset)
-        request = replace(Request.of(method.name, None, preset, words, overrides, {}), becomes_current=False)
+        request = Request.of(None, None, preset, words, overrides, {})
+        request = replace(request, method=method.name, becomes_current=False)
         first = request.settings(method, features.dataset, finetunes=finetunes).protocol.seed
         # A row's own setting must exist. A wrong value fails that row alone.
         method.settings(dict.fromkeys(row.settings.keys() - method.usable(row.settings, finetunes).keys()), finetunes)

@@ -82,10 +82,12 @@ def _class_accuracies(tested: Sequence[Evaluation]) -> list[ClassAccuracies]:
 
 
 def _mean_curve(curves: Sequence[Curve]) -> dict[str, list[float]]:
-    """The seeds' mean S at each U, so that the area under it is their mean AUSUC."""
-    unseen = np.linspace(0, max(curve.unseen[-1] for curve in curves), CURVE_POINTS)
-    seen = np.mean([np.interp(unseen, curve.unseen, curve.seen, right=0) for curve in curves], 0)
-    return {"unseen": np.r_[unseen, unseen[-1]].round(2).tolist(), "seen": np.r_[seen, 0].round(2).tolist()}
+    """Seeds' scores have no common γ, so their curves are averaged at equal ratios of U to S."""
+    angles, found = np.linspace(0, np.pi / 2, CURVE_POINTS), {}
+    for key in ("unseen", "seen"):
+        values = [np.interp(angles, np.arctan2(curve.unseen, curve.seen), getattr(curve, key)) for curve in curves]
+        found[key] = np.mean(values, 0).round(2).tolist()
+    return found
 
 
 def _facts(run: RunFolder, result: dict[str, Any]) -> dict[str, Any]:
