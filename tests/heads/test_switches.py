@@ -7,13 +7,12 @@ import torch
 
 from tests.heads.building import build, plain, problem, scrambled
 from zsltool.backbone.features import Features
-from zsltool.config.ablations import TITLES, base_settings, table_method, table_rows
-from zsltool.config.presets import paper_settings
+from zsltool.config.ablations import TITLES, table_method, table_rows
 from zsltool.heads.base import Task
-from zsltool.heads.registry import METHODS
+from zsltool.heads.registry import METHODS, Method
 
 
-def computed(method, values, scramble=True):
+def computed(method, values):
     """The total loss and the scores, from fixed inputs and seed."""
     torch.manual_seed(0)
     task, features, labels, classes = problem(count=12, images=12)
@@ -24,7 +23,7 @@ def computed(method, values, scramble=True):
     head = build(method, task, paper=False, **values).eval()
     with torch.no_grad():
         head.prepare(lambda tokens=False: iter([(features, labels)]), classes)
-        head = scrambled(head) if scramble else head
+        head = scrambled(head)
         head.fit(lambda tokens=False: iter([(features, labels)]), classes)
         total = sum(plain(head.losses(features, labels, classes)).values())
         return torch.cat([total[None], head.score(head.embed(features), head.represent(classes.known)).flatten()])
@@ -32,27 +31,25 @@ def computed(method, values, scramble=True):
 
 @pytest.mark.parametrize("table", TITLES)
 def test_the_rows_of_a_table_differ(table):
-    base, results = base_settings(table, "cub"), {}
+    results = {}
     for row in table_rows(table, "cub", 12):
-        values = dict(row.settings) if row.method else base | dict(row.settings)
-        results[str((row.method, sorted(values.items())))] = computed(row.method or table_method(table), values)
+        method = row.method or table_method(table)
+        results[str((method, Method.named(method).settings(row.settings).values()))] = computed(method, row.settings)
     assert len(results) > 2
     for (first, one), (second, other) in combinations(results.items(), 2):
         assert not torch.equal(one, other), (first, second)
 
 
+OTHER_VALUES = {"side": 2, "queries": 3, "most_attributes": 5, "prototype_share": 0}
 DEPARTURES = [
     (method, name)
-    for method in ("psvma+", "dppn")
+    for method in ("psvma-hybrid", "dppn-hybrid")
     for name, field in METHODS[method].Settings.model_fields.items()
-    if "departure" in (field.description or "").lower()
+    if (field.description or "").startswith("Departure")
 ]
 
 
 @pytest.mark.parametrize(("method", "name"), DEPARTURES)
-def test_the_preset_undoes_each_departure(method, name):
-    published = paper_settings(method, "cub")[name]
-    assert published != METHODS[method].Settings.model_fields[name].default
-    scramble = name != "zero_residuals"
-    hybrid = f"{method.rstrip('+')}-hybrid"
-    assert not torch.equal(computed(hybrid, {}, scramble), computed(hybrid, {name: published}, scramble))
+def test_each_departure_can_be_changed_and_is_not_the_papers(method, name):
+    assert not torch.equal(computed(method, {}), computed(method, {name: OTHER_VALUES.get(name, False)}))
+    assert name not in METHODS[method].__base__.Settings.model_fields

@@ -11,7 +11,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from tests.support import QUICK, TINY, cached_rows, record, settings, zsl
-from zsltool.heads.psvma.head import PSVMA
+from zsltool.heads.psvma.hybrid import PSVMAHybrid
 
 EXTRACT = ("extract", "--dataset", "shapes", *TINY, "--json")
 IMAGE = Path("shapes/images/plain_red_star/000.jpg")
@@ -161,12 +161,12 @@ def test_features_that_are_not_finite_are_never_stored(work):
 
 
 def test_running_out_of_memory_names_a_setting_with_which_the_run_resumes(work, monkeypatch):
-    losses = PSVMA.losses
+    losses = PSVMAHybrid.losses
 
     def greedy(self, features, labels, classes):
         torch.empty(2**50 if len(labels) > 16 else 1)
         return losses(self, features, labels, classes)
 
-    monkeypatch.setattr(PSVMA, "losses", greedy)
+    monkeypatch.setattr(PSVMAHybrid, "losses", greedy)
     assert "--set accumulate=4" in zsl("train-head", "--name", "it", *QUICK, status=1).err
     zsl("train-head", "--name", "it", *QUICK, *settings(accumulate=4))

@@ -1,6 +1,6 @@
 """PSVMA+ equation by equation, every step computed for every image: the tests' oracle and the benchmark's baseline.
 
-It reads the weights of a `PSVMA` head that has no departure switched on, and none of its code.
+It reads the weights of a `PSVMA` head that has the authors' settings, and none of its code.
 """
 
 from collections.abc import Sequence

@@ -74,13 +74,6 @@ def table_method(table: str) -> str:
     return "psvma+" if table.startswith("psvma") else "dppn"
 
 
-def base_settings(table: str, dataset: str) -> dict[str, Any]:
-    """The paper's losses and scores, without the departures that would mask what a row changes."""
-    if table_method(table) == "psvma+":
-        return presets.psvma_method(dataset)
-    return presets.DPPN_METHOD | {"values_per_attribute": 4, "lr": 1e-3}
-
-
 def _sweep(setting: str, values: Iterable[float]) -> list[Row]:
     return [Row(f"{setting}={value:g}", {setting: value}, setting=setting, value=value) for value in values]
 

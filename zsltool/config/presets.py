@@ -59,25 +59,16 @@ _PSVMA_BY_DATASET: dict[str, dict[str, Any]] = {
 _LAMBDA_DEB = {"cub": 0.001, "sun": 0.02, "awa2": 0.5}
 _VALUES_PER_ATTRIBUTE = {"cub": 8, "awa2": 25, "apy": 32, "sun": 21}
 
-_PSVMA_SIZE = {"width": None, "mix_hidden": 512, "enlarge": True, "zero_residuals": False}
-_AS_PUBLISHED = {"centre_attributes": False, "standardize": False}
-DPPN_METHOD = {
-    "attributewise": False,
-    "readout": False,
-    "block_per_step": False,
-    "regress": False,
-    "lambda_cl": 1,
-    "heads": 8,
-    "attention_dropout": 0.1,
+_DPPN_MODEL = {"width": 512, "heads": 8, "attention_dropout": 0.1, "lambda_cl": 1}
+_PSVMA_MODEL = {
+    "lambda_sem": 0.5,
+    "lambda_kl": 5,
+    "width": None,
+    "mix_hidden": 512,
+    "enlarge": True,
+    "zero_residuals": False,
 }
-"""DPPN's own layers and losses, at whatever width."""
-
-
-def psvma_method(dataset: str) -> dict[str, Any]:
-    """PSVMA+'s own losses and scores, at whatever width."""
-    losses = {"lambda_cls": 1, "lambda_sem": 0.5, "lambda_kl": 5, "lambda_reg": 0}
-    scores = {"readout": False, "whiten": False, "prototype_share": 0}
-    return losses | scores | {"lambda_deb": _LAMBDA_DEB.get(dataset, _LAMBDA_DEB["cub"])}
+_AS_PUBLISHED = {"centre_attributes": False, "standardize": False}
 
 
 def values_per_attribute(dataset: str) -> int:
@@ -101,11 +92,11 @@ def paper_settings(method: str, dataset: str) -> dict[str, Any]:
     dppn = _AS_PUBLISHED | _DPPN_SCHEDULE
     match method:
         case "psvma+":
-            return psvma | _PSVMA_SIZE | psvma_method(dataset)
+            return psvma | _PSVMA_MODEL | {"lambda_deb": _LAMBDA_DEB.get(dataset, _LAMBDA_DEB["cub"])}
         case "baseline":
             return psvma
         case "dppn":
-            return dppn | DPPN_METHOD | {"width": 512, "values_per_attribute": values_per_attribute(dataset)}
+            return dppn | _DPPN_MODEL | {"values_per_attribute": values_per_attribute(dataset)}
         case "apn":
             return dppn
     raise UsageError(f"{method} has no published recipe. Leave out --preset paper, or give --method psvma+ or dppn.")

@@ -70,6 +70,7 @@ class AttributeTargets(nn.Module):
     """Class attributes as a head compares with them, (C, A): as given, or rooted, centred and normalised.
 
     All classes share much of their description. Centring on the seen classes leaves what tells them apart.
+    A row of zeros, which is a class without a description, stays zero.
     """
 
     def __init__(self, attributes: int, centred: bool) -> None:
@@ -77,11 +78,14 @@ class AttributeTargets(nn.Module):
         self.mean: Tensor | None = nn.Buffer(torch.zeros(attributes)) if centred else None
 
     def fit(self, seen: Tensor) -> None:
-        if self.mean is not None and len(seen) > 1:
-            self.mean = signed_power(seen, 0.5).mean(0)
+        if self.mean is not None and len(described := seen[seen.any(1)]) > 1:
+            self.mean = signed_power(described, 0.5).mean(0)
 
     def forward(self, attributes: Tensor) -> Tensor:
-        return attributes if self.mean is None else F.normalize(signed_power(attributes, 0.5) - self.mean, dim=-1)
+        if self.mean is None:
+            return attributes
+        centred = F.normalize(signed_power(attributes, 0.5) - self.mean, dim=-1)
+        return torch.where(attributes.any(-1, keepdim=True), centred, 0)
 
 
 def regression_loss(predicted: Tensor, targets: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""A departure from both papers: each attribute is read from the tokens that it attends to.
+"""A departure from both papers, made by their hybrids: each attribute is read from the tokens that it attends to.
 
 A deep, narrow head learns to recognise a seen class and recite its attributes. This path is linear in the
 backbone's own tokens, so it cannot, and what it learns carries over to unseen classes.
@@ -18,11 +18,3 @@ class Readout(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         """What each token says of each attribute, (B, N, D) → (B, A, N). A head weights it by its attention."""
         return F.linear(tokens, self.weight, self.bias).mT.contiguous()
-
-
-def support(attention: Tensor, readings: Tensor, predicted: Tensor) -> Tensor:
-    """Attention (A, N), weighted by how much each token speaks for what was predicted (A).
-
-    Attention alone also rests on evidence to the contrary, which would show red on a blue patch.
-    """
-    return attention * (readings * predicted.sign()[:, None]).relu()

@@ -6,21 +6,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from zsltool.config import presets
 from zsltool.config.settings import RunSettings
 from zsltool.errors import UsageError, ZslError
 from zsltool.heads.base import Head
 from zsltool.heads.baselines import APN, Baseline
 from zsltool.heads.code import Sources, load_module, own_sources
 from zsltool.heads.dppn.head import DPPN
+from zsltool.heads.dppn.hybrid import DPPNHybrid
 from zsltool.heads.eszsl import ESZSL
 from zsltool.heads.prototype import Prototype
 from zsltool.heads.psvma.head import PSVMA
+from zsltool.heads.psvma.hybrid import PSVMAHybrid
 
 METHODS: dict[str, type[Head]] = {
-    "psvma-hybrid": PSVMA,
+    "psvma-hybrid": PSVMAHybrid,
     "psvma+": PSVMA,
-    "dppn-hybrid": DPPN,
+    "dppn-hybrid": DPPNHybrid,
     "dppn": DPPN,
     "baseline": Baseline,
     "apn": APN,
@@ -87,8 +88,7 @@ class Method:
     def settings(self, values: Mapping[str, Any], finetunes: bool = False) -> RunSettings:
         """The method's defaults, under `values`."""
         head = self.head_type
-        defaults = {"psvma+": presets.psvma_method(""), "dppn": presets.DPPN_METHOD}.get(self.name, {})
-        values = {**head.training_defaults, **defaults, **values}
+        values = {**head.training_defaults, **values}
         return RunSettings.parse(values, self.name, head.Settings, not head.is_closed_form(), finetunes)
 
     def usable(self, values: Mapping[str, Any], finetunes: bool = False) -> dict[str, Any]:

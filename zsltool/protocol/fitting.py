@@ -29,6 +29,12 @@ SEARCH_IMAGES, SEARCH_SCORES = 5000, 2**23
 """The most held-out images, and scores, on which candidate settings are compared."""
 
 
+def _described(split: Split) -> tuple[np.ndarray, np.ndarray]:
+    """The training images and labels of the classes that have a description: no loss can learn from the others."""
+    kept = split.classes.attributes[split.classes.seen].any(1)[split.train_labels]
+    return (split.train[kept], split.train_labels[kept]) if kept.any() else (split.train, split.train_labels)
+
+
 @dataclass
 class Fitter:
     """Fits heads of one type to one data set's features."""
@@ -126,7 +132,7 @@ class Fitter:
             return {"test-tuned H": self._test_tuned(model, split)} if tracks and self.hardware.is_first else {}
 
         objective = Objective(model, self.features)
-        history = train(objective, split.train, split.train_labels, settings, self.fits.checkpoint(name), after_epoch)
+        history = train(objective, *_described(split), settings, self.fits.checkpoint(name), after_epoch)
 
         # What the closed form computes is large, and is computed again wherever the draft is used.
         before = {f"head.{key}": buffer.clone() for key, buffer in model.head.named_buffers()}

@@ -7,50 +7,46 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from zsltool.backbone.features import Features
-from zsltool.heads.base import AttentionMaps, Classes, Examples, Head, Known, Losses, Task
+from zsltool.heads.base import AttentionMaps, Classes, Examples, Head, Losses, Task
 from zsltool.heads.dppn.pal import PAL
 from zsltool.heads.dppn.pcc import PCC
-from zsltool.heads.dppn.regressed import Regressed
 from zsltool.heads.dppn.settings import DPPNSettings
 from zsltool.heads.layers import AttributeTargets, Centre, TwoLayers, cosine, full_precision, sample, standardize
-from zsltool.heads.readout import Readout
 
 BASE_SCALE = 15
 """What multiplies Base-V2S's cosines in its softmax."""
 
 
 class DPPN(Head):
-    Settings = DPPNSettings
-    settings: DPPNSettings
-    training_defaults: ClassVar = {"passes": 4, "lr": 3e-3}
+    """The embedding is the last step's representation."""
 
-    def __init__(self, settings: DPPNSettings, task: Task) -> None:
+    Settings: ClassVar[type[DPPNSettings]] = DPPNSettings
+    training_defaults: ClassVar[dict[str, Any]] = {"passes": 4}
+    settings: DPPNSettings
+
+    def __init__(self, settings: DPPNSettings, task: Task, blocks: int = 1) -> None:
+        """It reads the last `blocks` taps, which must be of one size."""
         super().__init__(settings, task)
-        attributes, steps, last = task.attributes, range(settings.steps), task.taps[-1]
-        alike = sum((tap.grid, tap.width) == (last.grid, last.width) for tap in task.taps)
-        self.blocks = min(alike, settings.steps) if settings.block_per_step else 1
-        inputs, blocks = last.width, range(self.blocks if settings.pal else 0)
-        size = attributes * settings.values_per_attribute if settings.pal else attributes
+        attributes, steps, inputs = task.attributes, range(settings.steps), task.taps[-1].width
+        self.blocks, self.size = blocks, attributes * settings.values_per_attribute if settings.pal else attributes
         self.targets = AttributeTargets(attributes, settings.centre_attributes)
+        self.centre: Any = nn.ModuleList(Centre(inputs) for _ in range(blocks) if settings.standardize and settings.pal)
+        self.semantic: nn.Module | None = None
         if settings.pal:
             self.reduce = nn.Linear(inputs, settings.width, bias=False)
             self.reduce_norm = nn.BatchNorm1d(settings.width)
             self.attribute_prototypes = nn.Parameter(torch.randn(attributes, settings.width))
             self.pal = nn.ModuleList(PAL(settings, attributes) for _ in steps)
+            self.semantic = TwoLayers(attributes, max(self.size // 2, 1), self.size, F.leaky_relu)
         else:
             self.to_attributes = nn.Linear(inputs, attributes)
-        self.readout = nn.ModuleList(Readout(attributes, inputs) for _ in blocks if settings.readout)
-        self.centre: Any = nn.ModuleList(Centre(inputs) for _ in blocks if settings.standardize)
-        learns_projection = settings.pal and not settings.attributewise
-        self.semantic = TwoLayers(attributes, max(size // 2, 1), size, F.leaky_relu) if learns_projection else None
-        self.regressed = Regressed(task, size) if settings.regress else None
         if settings.pcc:
-            self.category_prototypes = nn.Parameter(torch.randn(task.seen_classes, size) * size**-0.5)
-            self.pcc = nn.ModuleList(PCC(task.seen_classes, size, attributes, settings.gate) for _ in steps)
+            self.category_prototypes = nn.Parameter(torch.randn(task.seen_classes, self.size) * self.size**-0.5)
+            self.pcc = nn.ModuleList(PCC(task.seen_classes, self.size, attributes, settings.gate) for _ in steps)
 
     @classmethod
-    def blocks_read(cls, offered: tuple[int, ...], settings: DPPNSettings) -> tuple[int, ...]:
-        return offered if settings.block_per_step else offered[-1:]
+    def blocks_read(cls, offered: tuple[int, ...], settings: Any) -> tuple[int, ...]:
+        return offered[-1:]
 
     def prepare(self, examples: Examples, classes: Classes) -> None:
         self.targets.fit(classes.seen)
@@ -58,28 +54,28 @@ class DPPN(Head):
             for centre, tokens in zip(self.centre, sample(examples, tokens=True).tokens[-self.blocks :], strict=True):
                 centre.fit(standardize(tokens))
 
+    def inputs(self, features: Features) -> list[Tensor]:
+        """The tokens of each block that it reads, (B, N, the backbone's width)."""
+        maps = features.tokens[-self.blocks :]
+        if not self.centre:
+            return maps
+        return [centre(standardize(tokens)) for centre, tokens in zip(self.centre, maps, strict=True)]
+
+    def reduced(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
+        """`X` for each of them, (B, N, D)."""
+        reduced = torch.stack([self.reduce(tokens) for tokens in inputs])
+        reduced = self.reduce_norm(reduced.flatten(0, 2)).view_as(reduced)
+        return (reduced.relu() if self.settings.rectify else reduced).unbind()
+
     def localize(self, features: Features) -> tuple[list[Tensor], list[Tensor]]:
         """Each step's `fᵏ` (B, N_v) and attention (B, heads, A, N)."""
-        settings, maps = self.settings, features.tokens[-self.blocks :]
-        if not settings.pal:
-            return [self.to_attributes(features.pooled[-1][:, -1])] * settings.steps, []
-        if self.centre:
-            maps = [centre(standardize(tokens)) for centre, tokens in zip(self.centre, maps, strict=True)]
-        readings = [readout(tokens) for readout, tokens in zip(self.readout, maps, strict=False)]
-        reduced = torch.stack([self.reduce(tokens) for tokens in maps])
-        reduced = self.reduce_norm(reduced.flatten(0, 2)).view_as(reduced)
-        inputs = (reduced if settings.standardize else reduced.relu()).unbind()
-
+        if not self.settings.pal:
+            return [self.to_attributes(features.pooled[-1][:, -1])] * self.settings.steps, []
+        (tokens,) = self.reduced(self.inputs(features))
         prototypes: Tensor = self.attribute_prototypes
         representations, attentions = [], []
-        for k, step in enumerate(self.pal):
-            block = k * self.blocks // settings.steps
-            prototypes, representation, attention = step(prototypes, inputs[block])
-            if settings.attributewise:
-                prototypes = prototypes + self.attribute_prototypes
-            if readings:
-                read = (attention * readings[block][:, None]).sum(-1).mean(1)
-                representation = representation + read.repeat_interleave(settings.values_per_attribute, 1)
+        for step in self.pal:
+            prototypes, representation, attention = step(prototypes, tokens)
             representations.append(representation)
             attentions.append(attention)
         return representations, attentions
@@ -93,33 +89,18 @@ class DPPN(Head):
         return all_logits
 
     def embed(self, features: Features) -> Tensor:
-        representations = self.localize(features)[0]
-        if self.settings.block_per_step:
-            return F.normalize(torch.stack(representations).float(), dim=-1).mean(0)
-        return representations[-1]
+        return self.localize(features)[0][-1]
 
-    def fit(self, examples: Examples, classes: Classes) -> None:
-        def embedded(features: Features) -> Tensor:
-            tokens = features.tokens[-1]
-            with torch.autocast(tokens.device.type, torch.bfloat16, enabled=tokens.dtype == torch.bfloat16):
-                return self.embed(features).float()
-
-        if self.regressed:
-            self.regressed.fit(((embedded(batch), labels) for batch, labels in examples(tokens=True)), classes.seen)
-
-    def represent(self, known: Known) -> Tensor:
-        return self.regressed.prototype.represent(known) if self.regressed else known.attributes
-
-    def score(self, embedding: Tensor, rows: Tensor) -> Tensor:
-        return (self.regressed or self.cosines)(embedding, rows)
-
-    def cosines(self, embedding: Tensor, attributes: Tensor) -> Tensor:
-        """`cos(f, g(a_c))`."""
+    def cosines(self, representation: Tensor, attributes: Tensor) -> Tensor:
+        """`cos(f, g(a_c))`. Without `g`, each attribute is compared with its own values."""
         targets = self.targets(attributes)
         if self.semantic is None:
-            return cosine(embedding, targets.repeat_interleave(embedding.shape[-1] // targets.shape[1], 1))
+            return cosine(representation, targets.repeat_interleave(self.size // targets.shape[1], 1))
         with full_precision(targets):
-            return cosine(embedding, F.leaky_relu(self.semantic(targets)))
+            return cosine(representation, F.leaky_relu(self.semantic(targets)))
+
+    def score(self, embedding: Tensor, attributes: Tensor) -> Tensor:
+        return self.cosines(embedding, attributes)
 
     def losses(self, features: Features, labels: Tensor, classes: Classes) -> Losses:
         representations, _ = self.localize(features)

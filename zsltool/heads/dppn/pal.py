@@ -1,23 +1,10 @@
 """PAL, progressive attribute localization: one step adapts the attribute prototypes to an image."""
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from zsltool.heads.dppn.settings import DPPNSettings
 from zsltool.heads.layers import TwoLayers
-
-
-class OwnShrink(nn.Module):
-    """A linear layer for each attribute, (B, A, D) → (B, A, d)."""
-
-    def __init__(self, attributes: int, width: int, values: int) -> None:
-        super().__init__()
-        self.weight = nn.Parameter(torch.randn(attributes, width, values) * 0.1 * width**-0.5)
-        self.bias = nn.Parameter(torch.zeros(attributes, 1, values))
-
-    def forward(self, prototypes: Tensor) -> Tensor:
-        return self.bias.baddbmm(prototypes.transpose(0, 1), self.weight).transpose(0, 1)
 
 
 class PAL(nn.Module):
@@ -27,11 +14,10 @@ class PAL(nn.Module):
         width, values = settings.width, settings.values_per_attribute
         self.attention = nn.MultiheadAttention(width, settings.heads, settings.attention_dropout)
         self.refine = TwoLayers(width, width, width, F.relu) if settings.refine else None
-        self.shrink: nn.Module
-        if settings.aggregate != "concatenate":
-            self.shrink = nn.Linear(width, attributes * values)
-        else:
-            self.shrink = OwnShrink(attributes, width, values) if settings.attributewise else nn.Linear(width, values)
+        self.shrink: nn.Module = nn.Linear(
+            width, values if settings.aggregate == "concatenate" else attributes * values
+        )
+        self.activation: nn.Module = nn.LeakyReLU()
 
     def _attend(self, prototypes: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """`self.attention`, written out so that `P⁰`, which has no batch axis, is projected only once."""
@@ -58,5 +44,4 @@ class PAL(nn.Module):
                 values = self.shrink(prototypes.sum(1))
             case "max":
                 values = self.shrink(prototypes.max(1).values)
-        # Centred attributes have both signs, and so must what is compared with them directly.
-        return prototypes, values if self.settings.attributewise else F.leaky_relu(values), weights
+        return prototypes, self.activation(values), weights

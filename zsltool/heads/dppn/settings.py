@@ -1,4 +1,4 @@
-"""DPPN's settings. `--preset paper` switches off every departure."""
+"""DPPN's settings. The defaults suit cached features, and `--preset paper` gives the authors'."""
 
 from typing import Literal, Self
 
@@ -12,13 +12,13 @@ class DPPNSettings(Settings):
     """The channels of the tokens and attribute prototypes after `reduce`."""
     steps: PositiveInt = 3
     """K, the number of steps of PAL and of PCC."""
-    values_per_attribute: PositiveInt = 1
+    values_per_attribute: PositiveInt = 4
     """d, so that a representation has N_v = d·A values."""
-    heads: PositiveInt = 1
+    heads: PositiveInt = 8
     """The heads of PAL's attention."""
-    attention_dropout: Fraction = 0
+    attention_dropout: Fraction = 0.1
     """The dropout of PAL's attention."""
-    lambda_cl: NonNegativeFloat = 0.01
+    lambda_cl: NonNegativeFloat = 1
     """λ, the weight of `L_cl`."""
 
     pal: bool = True
@@ -31,22 +31,13 @@ class DPPNSettings(Settings):
     """Ablation: how the attribute prototypes become one representation."""
     gate: bool = True
     """Ablation: false makes PCC's update `Cᵏ = Cᵏ⁻¹ + offset`."""
+    rectify: bool = True
+    """Ablation: the ReLU after `reduce`."""
 
-    attributewise: bool = True
-    """Departure: each attribute has its own `shrink`, whose values are compared with that attribute alone,
-    in place of the learned projection `g`; and every step's query includes `P⁰`."""
-    readout: bool = True
-    """Departure: add to each attribute's values a linear reading of the backbone's tokens that it attends to."""
-    block_per_step: bool = True
-    """Departure: the steps read the cached blocks of a ViT in turn, and not all the last one; and the mean of
-    their representations is scored, and not the last alone."""
-    regress: bool = True
-    """Departure: score against prototypes that are regressed from the attributes onto the seen classes' mean
-    representations, as the `prototype` method does with pooled features."""
     centre_attributes: bool = True
-    """Departure: use the attributes' square roots, centred on the seen classes' mean."""
+    """Use the attributes' square roots, centred on the seen classes' mean. The authors do not."""
     standardize: bool = True
-    """Departure: normalise each token before `reduce`, and leave out the ReLU after it."""
+    """Normalise each token, and centre the tokens on the training images' mean. The authors do not."""
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:

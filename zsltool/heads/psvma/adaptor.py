@@ -1,8 +1,10 @@
 """The multi-scale adaptor: taps of one size → granularities of three sizes."""
 
 from collections.abc import Sequence
+from fractions import Fraction
 from math import ceil
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -20,7 +22,7 @@ def scales(grids: Sequence[Grid], enlarged: bool) -> list[float]:
     return [1, 0.5] if len(grids) == 2 else [2 if enlarged else 1, *[1] * (len(grids) - 2), 0.5]
 
 
-def scaled(grid: Grid, scale: float) -> Grid:
+def scaled(grid: Grid, scale: float | Fraction) -> Grid:
     return ceil(grid[0] * scale), ceil(grid[1] * scale)
 
 
@@ -34,3 +36,16 @@ def enlarge(tokens: Tensor, grid: Grid, upsample: nn.ConvTranspose2d) -> Tensor:
 def halve(tokens: Tensor, grid: Grid) -> Tensor:
     """(B, N, D) → (B, N/4, D) by 2×2 max-pooling. An odd grid keeps its last row and column."""
     return F.max_pool2d(tokens.mT.unflatten(2, grid), 2, ceil_mode=True).flatten(2).mT.contiguous()
+
+
+def pooling(grid: Grid, side: int | None) -> int:
+    """The least window with which `pool` brings a grid's longer side down to `side`."""
+    return ceil(max(grid) / side) if side else 1
+
+
+def pool(tokens: Tensor, grid: Grid, window: int) -> Tensor:
+    """(B, N, D) → (B, N / window², D) by averaging. The last row and column of windows may be partly filled."""
+    if window == 1:
+        return tokens
+    maps = tokens.unflatten(1, grid).permute(0, 3, 1, 2).contiguous(memory_format=torch.channels_last)
+    return F.avg_pool2d(maps, window, ceil_mode=True).flatten(2).mT.contiguous()

@@ -7,7 +7,6 @@ stands out by a new combination, which lies across them. Whitening gives that it
 import torch
 from torch import Tensor, nn
 
-from zsltool.heads.base import Task
 from zsltool.heads.layers import cosine
 
 SHRINK = 0.5
@@ -18,10 +17,10 @@ class WhitenedCosine(nn.Module):
     directions: Tensor
     damping: Tensor
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, seen_classes: int, attributes: int) -> None:
         super().__init__()
-        rank = min(task.seen_classes, task.attributes)
-        self.directions, self.damping = nn.Buffer(torch.zeros(rank, task.attributes)), nn.Buffer(torch.zeros(rank))
+        rank = min(seen_classes, attributes)
+        self.directions, self.damping = nn.Buffer(torch.zeros(rank, attributes)), nn.Buffer(torch.zeros(rank))
 
     def fit(self, seen: Tensor) -> None:
         """From the seen classes' centred attributes, (C, A)."""

@@ -1,0 +1,118 @@
+"""`dppn-hybrid`: DPPN, with departures that let it learn from frozen features in a few epochs."""
+
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field, NonNegativeFloat, PositiveInt
+from torch import Tensor, nn
+
+from zsltool.backbone.features import Features
+from zsltool.config.settings import Fraction
+from zsltool.heads.base import Classes, Examples, Known, Task
+from zsltool.heads.dppn.head import DPPN
+from zsltool.heads.dppn.regressed import Regressed
+from zsltool.heads.dppn.settings import DPPNSettings
+from zsltool.heads.readout import Readout
+
+
+def _now(name: str, default: Any) -> Any:
+    return Field(default, description=DPPNSettings.model_fields[name].description)
+
+
+class DPPNHybridSettings(DPPNSettings):
+    values_per_attribute: PositiveInt = _now("values_per_attribute", 1)
+    heads: PositiveInt = _now("heads", 1)
+    attention_dropout: Fraction = _now("attention_dropout", 0)
+    lambda_cl: NonNegativeFloat = _now("lambda_cl", 0.01)
+    rectify: bool = _now("rectify", False)
+
+    attributewise: bool = True
+    """Departure: each attribute has its own `shrink`, whose values are compared with that attribute alone,
+    in place of the learned projection `g`; and every step's query includes `P⁰`."""
+    readout: bool = True
+    """Departure: add to each attribute's values a linear reading of the backbone's tokens that it attends to."""
+    block_per_step: bool = True
+    """Departure: the steps read the cached blocks of a ViT in turn, and not all the last one; and the mean of
+    their representations is scored, and not the last alone."""
+    regress: bool = True
+    """Departure: score against prototypes that are regressed from the attributes onto the seen classes' mean
+    representations, as the `prototype` method does with pooled features."""
+
+
+class OwnShrink(nn.Module):
+    """A linear layer for each attribute, (B, A, D) → (B, A, d)."""
+
+    def __init__(self, attributes: int, width: int, values: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(attributes, width, values) * 0.1 * width**-0.5)
+        self.bias = nn.Parameter(torch.zeros(attributes, 1, values))
+
+    def forward(self, prototypes: Tensor) -> Tensor:
+        return self.bias.baddbmm(prototypes.transpose(0, 1), self.weight).transpose(0, 1)
+
+
+class DPPNHybrid(DPPN):
+    Settings = DPPNHybridSettings
+    training_defaults: ClassVar = {"passes": 4, "lr": 3e-3}
+    settings: DPPNHybridSettings
+
+    def __init__(self, settings: DPPNHybridSettings, task: Task) -> None:
+        attributes, last = task.attributes, task.taps[-1]
+        alike = sum((tap.grid, tap.width) == (last.grid, last.width) for tap in task.taps)
+        super().__init__(settings, task, min(alike, settings.steps) if settings.block_per_step else 1)
+        if settings.pal and settings.attributewise:
+            self.semantic = None
+            for step in self.pal:
+                # Centred attributes have both signs, and so must what is compared with them directly.
+                step.activation = nn.Identity()
+                if settings.aggregate == "concatenate":
+                    step.shrink = OwnShrink(attributes, settings.width, settings.values_per_attribute)
+        readouts = self.blocks if settings.pal and settings.readout else 0
+        self.readout = nn.ModuleList(Readout(attributes, last.width) for _ in range(readouts))
+        self.regressed = Regressed(task, self.size) if settings.regress else None
+
+    @classmethod
+    def blocks_read(cls, offered: tuple[int, ...], settings: DPPNHybridSettings) -> tuple[int, ...]:
+        return offered if settings.block_per_step else offered[-1:]
+
+    def localize(self, features: Features) -> tuple[list[Tensor], list[Tensor]]:
+        settings = self.settings
+        if not settings.pal:
+            return super().localize(features)
+        inputs = self.inputs(features)
+        reduced = self.reduced(inputs)
+        readings = [readout(tokens) for readout, tokens in zip(self.readout, inputs, strict=False)]
+        prototypes: Tensor = self.attribute_prototypes
+        representations, attentions = [], []
+        for k, step in enumerate(self.pal):
+            block = k * self.blocks // settings.steps
+            prototypes, representation, attention = step(prototypes, reduced[block])
+            if settings.attributewise:
+                prototypes = prototypes + self.attribute_prototypes
+            if readings:
+                read = (attention * readings[block][:, None]).sum(-1).mean(1)
+                representation = representation + read.repeat_interleave(settings.values_per_attribute, 1)
+            representations.append(representation)
+            attentions.append(attention)
+        return representations, attentions
+
+    def embed(self, features: Features) -> Tensor:
+        if not self.settings.block_per_step:
+            return super().embed(features)
+        return F.normalize(torch.stack(self.localize(features)[0]).float(), dim=-1).mean(0)
+
+    def fit(self, examples: Examples, classes: Classes) -> None:
+        def embedded(features: Features) -> Tensor:
+            tokens = features.tokens[-1]
+            with torch.autocast(tokens.device.type, torch.bfloat16, enabled=tokens.dtype == torch.bfloat16):
+                return self.embed(features).float()
+
+        if self.regressed:
+            self.regressed.fit(((embedded(batch), labels) for batch, labels in examples(tokens=True)), classes.seen)
+
+    def represent(self, known: Known) -> Tensor:
+        return self.regressed.prototype.represent(known) if self.regressed else known.attributes
+
+    def score(self, embedding: Tensor, rows: Tensor) -> Tensor:
+        return (self.regressed or self.cosines)(embedding, rows)
