@@ -11,7 +11,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from zsltool.backbone.features import Features
-from zsltool.config.recipe import Recipe
+from zsltool.config.recipe import Recipe, Search
 from zsltool.data.images import open_image, upright_rgb
 from zsltool.data.record import ImageRef
 from zsltool.data.transforms import WHOLE, Region, choose_region, side_needed, square_pixels
@@ -42,6 +42,10 @@ def _stacked(views: Iterable[View]) -> Tensor:
     return torch.from_numpy(np.stack([view.pixels for view in views]))
 
 
+def _places(flags: Tensor) -> list[int]:
+    return flags.nonzero()[:, 0].tolist()
+
+
 class Decoded(NamedTuple):
     readable: list[int]
     """The places, among the photographs given, of those in `batch`."""
@@ -50,10 +54,6 @@ class Decoded(NamedTuple):
     """A message for each of the others."""
     views: list[View]
     """One for each row of `batch`."""
-
-    @classmethod
-    def of(cls, views: list[View]) -> Decoded:
-        return cls(list(range(len(views))), {"pixels": _stacked(views)}, [], views)
 
 
 class Look(NamedTuple):
@@ -161,38 +161,43 @@ class Encoder(nn.Module):
     def look(self, decoded: Decoded) -> Look:
         """Look at each photograph, and again at its subject where the recipe's search finds one."""
         views, search = decoded.views, self.recipe.pixels.search
-        regions, rows = [view.region for view in views], self.searched_rows(decoded)
-        if not (search and rows):
-            return Look(self(decoded.batch), regions)
+        regions = self.finder.regions(decoded) if self.finder else [view.region for view in views]
         if self.finder:
-            pixels = decoded.batch["pixels"].clone()
-            found = self.finder.look(Decoded.of([views[row] for row in rows]))
-            for row, region in zip(rows, found.regions, strict=True):
-                if region != regions[row]:
-                    regions[row], pixels[row] = region, _stacked([self._view(views[row].photograph, region)])[0]
-            return Look(self({"pixels": pixels}), regions)
+            found = zip(views, regions, strict=True)
+            views = [view if region == view.region else self._view(view.photograph, region) for view, region in found]
+        elif search and (rows := self._searched_rows(views, search)):
+            return self._look_twice(views, rows, search)
+        return Look(self({"pixels": _stacked(views)}), regions)
 
-        maps, sizes = self._maps_to_the_end(views), torch.tensor([views[row].size for row in rows]).float()
-        candidate = subject.propose(maps[-1][rows], self.hardware.to_device(sizes), search)
-        if tried := candidate.is_promising.nonzero()[:, 0].tolist():
+    @torch.no_grad()
+    def regions(self, decoded: Decoded) -> list[Region]:
+        """Those of `look`. The network runs only on the photographs that it may narrow."""
+        regions, search = [view.region for view in decoded.views], self.recipe.pixels.search
+        if search and (rows := self._searched_rows(decoded.views, search)):
+            found = self._look_twice([decoded.views[row] for row in rows], list(range(len(rows))), search)
+            for row, region in zip(rows, found.regions, strict=True):
+                regions[row] = region
+        return regions
+
+    def _look_twice(self, views: Sequence[View], rows: list[int], search: Search) -> Look:
+        """Only the views at `rows` may get a second look."""
+        maps, regions = self._maps_to_the_end(views), [view.region for view in views]
+        sizes = self.hardware.to_device(torch.tensor([views[row].size for row in rows], dtype=torch.float32))
+        candidate = subject.propose(maps[-1][rows], sizes, search)
+        if tried := _places(candidate.is_promising):
             squares = [(views[rows[at]].photograph, tuple(candidate.regions[at].tolist())) for at in tried]
-            threads = loading_threads(self.hardware.device)
-            closer = list(prefetch(lambda square: self._view(*square), squares, threads))
-            second = self._maps_to_the_end(closer)
-            kept = subject.shows_subject(second[-1], candidate.surroundings[tried], search).nonzero()[:, 0].tolist()
-            for at in kept:
+            closer = list(prefetch(lambda square: self._view(*square), squares, loading_threads(self.hardware.device)))
+            second_maps = self._maps_to_the_end(closer)
+            for at in _places(subject.shows_subject(second_maps[-1], candidate.surroundings[tried], search)):
                 row = rows[tried[at]]
                 regions[row] = squares[at][1]
-                for first_map, second_map in zip(maps, second, strict=True):
-                    first_map[row] = second_map[at]
+                for first, second in zip(maps, second_maps, strict=True):
+                    first[row] = second[at]
         return Look(maps[: len(self.recipe.taps)], regions)
 
-    def searched_rows(self, decoded: Decoded) -> list[int]:
-        """The rows of the batch that can gain from a second look."""
-        if not (decoded.views and (search := self.recipe.pixels.search)):
-            return []
-        sizes = torch.tensor([view.size for view in decoded.views])
-        return subject.can_gain(sizes, self.recipe.pixels.size, search).nonzero()[:, 0].tolist()
+    def _searched_rows(self, views: Sequence[View], search: Search) -> list[int]:
+        sizes = torch.tensor([view.size for view in views]).reshape(-1, 2)
+        return _places(subject.can_gain(sizes, self.recipe.pixels.size, search))
 
     def _maps_to_the_end(self, views: Sequence[View]) -> list[Tensor]:
         """The recipe's maps, then that of the backbone's last block if it is not among them."""

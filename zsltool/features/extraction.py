@@ -42,7 +42,7 @@ def extracted(
 
 
 def subject_regions(encoder: Encoder, images: Sequence[ImageRef]) -> list[Region]:
-    """The part of each image that its features come from. The network runs only on those that it may narrow."""
+    """The part of each image that its features come from."""
     regions, hardware = [WHOLE] * len(images), encoder.hardware
     if encoder.recipe.pixels.search is None:
         return regions
@@ -50,9 +50,7 @@ def subject_regions(encoder: Encoder, images: Sequence[ImageRef]) -> list[Region
     batches = prefetch(lambda part: encoder.decode([images[i] for i in part]), parts, loading_threads(hardware.device))
     with progress("Finding subjects", len(images)) as advance:
         for part, decoded in zip(parts, batches, strict=True):
-            if rows := encoder.searched_rows(decoded):
-                found = encoder.look(Decoded.of([decoded.views[row] for row in rows]))
-                for image, region in zip(part[decoded.readable][rows], found.regions, strict=True):
-                    regions[image] = region
+            for image, region in zip(part[decoded.readable], encoder.regions(decoded), strict=True):
+                regions[image] = region
             advance(len(part))
     return regions
