@@ -47,6 +47,7 @@ def extract(
     backbone: Annotated[str | None, Option(help="A timm name. Default: ViT-B/16.")] = None,
     weights: WeightsOption = None,
     image_size: Annotated[int | None, Option(help="Default: 224.")] = None,
+    framing: Annotated[str | None, Option(help="subject (the default), whole, or centre for a centre crop.")] = None,
     blocks: Annotated[str | None, Option(help="Counted from 1. Default: 9,10,12 of a ViT, else the last.")] = None,
     storage: Annotated[str | None, Option(help="float16 (the default), int8, or pooled for no token maps.")] = None,
     preset: Annotated[str | None, Option(help="paper: the published backbone, size and preprocessing.")] = None,

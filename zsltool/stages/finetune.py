@@ -14,8 +14,10 @@ from zsltool.config.workspace import Location, Workspace
 from zsltool.console import say
 from zsltool.data.folder import read_as
 from zsltool.data.sources import open_dataset
+from zsltool.data.transforms import Region
 from zsltool.errors import UsageError, ZslError
 from zsltool.features.encoder import Encoder
+from zsltool.features.extraction import subject_regions
 from zsltool.features.sets import FeatureSet, ImageFeatures, TailFeatures
 from zsltool.heads.registry import Method
 from zsltool.model.model import Model, strip_prefix
@@ -201,9 +203,16 @@ def _finetune(
             f"{recipe.backbone}, from {'cached tokens' if tail else 'images'} (augment={augment}), "
             f"in {hardware.precision} on {hardware.device}"
         )
-        return tail or ImageFeatures(origin.data.images, encoder, augment)
+        return tail or ImageFeatures(origin.data.images, encoder, augment, _subject_regions(origin, hardware))
 
     return make_run(origin, request, method, settings, features, workspace, hardware)
+
+
+def _subject_regions(origin: Origin, hardware: Hardware) -> list[Region]:
+    """Found by the pretrained backbone, as `extract` and `predict` find them."""
+    extracting = hardware if origin.recipe.precision == "bfloat16" else replace(hardware, precision="float32")
+    finder = Encoder(lambda: restore_backbone(origin.recipe, origin.source.backbone_file()), origin.recipe, extracting)
+    return subject_regions(finder, origin.data.images)
 
 
 def _stand_ins(network: Backbone, recipe: Recipe, encoder: Encoder) -> list[int]:

@@ -38,7 +38,8 @@ def source_options(source: DataSource) -> dict[str, Any]:
 
 def extract_command(extraction: Extraction, **changes: Any) -> str:
     """The command that made these features, with some options changed."""
-    choices = extraction.choices | changes
+    # Format 1 had no choice of framing, and always took the centre.
+    choices = {"framing": "centre" if extraction.entry.recipe.has_backbone else None} | extraction.choices | changes
     choices["blocks"] = tuple(choices.get("blocks") or ()) or None
     return command_line("extract", source_options(extraction.source) | choices)
 

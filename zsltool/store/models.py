@@ -50,14 +50,19 @@ def load_model(run: RunFolder, device: str = "auto", trust_code: bool = False) -
     hardware = Hardware.choose(device, "auto" if record.precision == "bfloat16" else "float32")
     tuned = strip_prefix("backbone", weights)
 
-    def backbone() -> Backbone:
-        network = restore_backbone(recipe, run.backbone_file())
+    def pretrained() -> Backbone:
+        return restore_backbone(recipe, run.backbone_file())
+
+    def fine_tuned() -> Backbone:
+        network = pretrained()
         network.load_state_dict(tuned, strict=False)
         return network
 
     # The features keep the precision that they were extracted in, which need not be the head's.
     extracting = Hardware.choose(device, "auto" if recipe.precision == "bfloat16" else "float32")
-    encoder = Encoder(backbone, recipe, hardware if tuned else extracting) if recipe.has_backbone else None
+    encoder = Encoder(pretrained, recipe, extracting) if recipe.has_backbone else None
+    if tuned:
+        encoder = Encoder(fine_tuned, recipe, hardware, finder=encoder)
     settings = method.head_type.Settings.parse(record.settings, method.name)
     model = Model(method.head_type, settings, recipe.taps, run.classes, run.word_vectors, hardware, encoder)
     model.load_trained_state(weights)
