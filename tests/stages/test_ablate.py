@@ -148,6 +148,16 @@ def test_a_file_gives_rows_their_names_and_reuses_equal_runs(work):
     assert r"\# 100\% \textless{}b" in saved["tex"] and r"=Ours\_$\alpha$" in saved["tex"]
 
 
+def test_a_transductive_row_is_marked_and_is_not_the_best(work):
+    rows = "row = [{name = 'with', transductive = true}, {name = 'plain'}, {name = 'other', method = 'eszsl'}]"
+    Path("rows.toml").write_text(rows)
+    taught, plain, _ = rows_of("rows.toml", "--method", "prototype", "--out", "t.md")
+    assert record(taught["runs"][0])["plan"]["parent"] == plain["runs"][0] and not taught["best"]
+    [line] = [line for line in Path("t.md").read_text().splitlines() if line.startswith("| with (transductive) |")]
+    assert "**" not in line and "For with: transductive" in Path("t.md").read_text()
+    assert zsl("eval", "--json").json["run"] == "base"
+
+
 @pytest.mark.parametrize(
     ("words", "file", "message"),
     [

@@ -62,6 +62,7 @@ class Row:
     stage: str | None = None
     preset: str | None = None
     word_vectors: str | None = None
+    transductive: bool = False
     runs: tuple[str, ...] = ()
     """Finished runs that fill the row, which then trains nothing."""
 

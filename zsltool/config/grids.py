@@ -44,6 +44,7 @@ class _FileRow(BaseModel):
     stage: str | None = None
     preset: str | None = None
     word_vectors: str | None = None
+    transductive: bool = False
     runs: list[str] = []
 
 
@@ -79,7 +80,8 @@ def read_design(path: Path) -> Design:
             raise UsageError(f"{path}: the row '{row.name}' lists finished runs, so it takes no {', '.join(given)}.")
         if "dataset" in given:
             raise UsageError(f"{path}: data sets are columns, not part of a row. List them as datasets = [...].")
-        rows[row.name] = _with_values(Row(row.name, {}, runs=tuple(row.runs)), given)
+        bare = Row(row.name, {}, transductive=given.pop("transductive", False), runs=tuple(row.runs))
+        rows[row.name] = _with_values(bare, given)
     named = isinstance(file.datasets, dict) and {dataset: heading for heading, dataset in file.datasets.items()}
     return Design(file.title, named or dict.fromkeys(file.datasets, ""), _underscored(file.settings), [*rows.values()])
 
@@ -117,7 +119,7 @@ def at_point(row: Row, point: Mapping[str, Any]) -> Row:
     names = {key: f"{key}={value}" for key, value in point.items()}
     bare = {"method": method_title(str(point.get("method"))), "backbone": point.get("backbone")}
     titles = [str(bare[key]) for key in bare if key in point] + [names[key] for key in point if key not in bare]
-    found = _with_values(Row("", row.settings, **{key: getattr(row, key) for key in CHOICES}), point)
+    found = _with_values(replace(row, paper={}, setting=None, value=None), point)
     if not row.name and len(point) == 1 and point.keys().isdisjoint(CHOICES):
         [(setting, value)] = point.items()
         if not isinstance(value, bool) and (number := _number(value)) is not None:

@@ -15,6 +15,7 @@ from zsltool.heads.registry import METHODS, Method
 from zsltool.stages.inputs import choose_extraction, find_extraction
 from zsltool.stages.requests import Request
 from zsltool.stages.train import train_on
+from zsltool.stages.update import update
 from zsltool.store.models import run_method, users_method
 from zsltool.store.run import RunFolder
 from zsltool.store.runs import Runs
@@ -44,6 +45,13 @@ class _Features:
     recipe: Recipe
     make: Stage
     finetunes: bool
+
+
+def _transductive(make: Stage, request: Request, workspace: Workspace) -> RunFolder:
+    device = request.overrides.get("device", "auto")
+    return update(
+        make(request, workspace), transductive=True, device=device, becomes_current=False, workspace=workspace
+    )
 
 
 @dataclass
@@ -178,10 +186,11 @@ class Planner:
         words_of_name = [part for part in row.name.split(", ") if not part.startswith("method=")]
         label = "-".join(part.replace(" ", "") for part in words_of_name if part != method.name)[:60]
         request = replace(request, overrides=overrides | dict(row.settings), label=label)
+        make = partial(_transductive, features.make) if row.transductive else features.make
         if "seed" in row.settings or method.head_type.is_closed_form():
-            return Trial(row, features.dataset, features.make, [request])
+            return Trial(row, features.dataset, make, [request])
         requests = [
             replace(request, overrides={**request.overrides, "seed": seed}, label=f"{label}-seed={seed}".lstrip("-"))
             for seed in range(first, first + self.seeds)
         ]
-        return Trial(row, features.dataset, features.make, requests)
+        return Trial(row, features.dataset, make, requests)

@@ -50,6 +50,7 @@ def update(
     name: str | None = None,
     device: str = "auto",
     trust_code: bool = False,
+    becomes_current: bool = True,
     workspace: Workspace | None = None,
 ) -> RunFolder:
     """Teach a run more, as a new and current run. `examples` holds a folder of photographs for each class.
@@ -94,7 +95,8 @@ def update(
             new.begin(plan)
             model = taught(model, lessons, parent.trained_as(lessons.keys))
             _store(new, plan, parent, model, lessons, tests, still_tests, started)
-        runs.make_current(new)
+        if becomes_current:
+            runs.make_current(new)
     return new
 
 
