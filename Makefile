@@ -21,9 +21,9 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[text]'
+	$(BIN)/python -m pip install --quiet --editable '.[text,onnx]'
 	touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[text,dev]'
+	$(BIN)/python -m pip install --quiet --editable '.[text,onnx,dev]'
 	touch $@ .venv/installed

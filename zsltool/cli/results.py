@@ -108,14 +108,17 @@ def report(
 @command("export")
 def export(
     *,
-    format: Annotated[str, Option(help="xlsa17: the features, as res101.mat and att_splits.mat.")],
+    format: Annotated[str, Option(help="onnx: the whole model. xlsa17: the features, as two .mat files.")],
     out: Annotated[Path, Option(help="The folder to write in.")],
+    run: RunOption = None,
+    add_classes: AddClassesOption = None,
     dataset: DatasetOption = None,
     backbone: Annotated[str | None, Option(help="Whose features to write. Default: the current ones.")] = None,
     overwrite: OverwriteOption = False,
+    trust_code: TrustOption = False,
     workspace: Workspace,
 ) -> Result:
-    """Write the features for other programs to read."""
+    """Write a model or features for other programs to read."""
     options: dict[str, Any] = dict(locals())
     from zsltool.stages.export import export
 

@@ -79,7 +79,7 @@ class Encoder(nn.Module):
     ) -> None:
         super().__init__()
         self.finder = finder
-        self._load, self.recipe, self.hardware, self.tuned = load, recipe, hardware, tuned
+        self.load, self.recipe, self.hardware, self.tuned = load, recipe, hardware, tuned
         self.frozen = not tuned
         self._backbone: Backbone | None = None
 
@@ -90,7 +90,7 @@ class Encoder(nn.Module):
             from zsltool.backbone.tuning import for_inference, for_training
 
             prepare = for_inference if self.frozen else for_training
-            self._backbone = prepare(self._load(), self.hardware.device, self.hardware.dtype)
+            self._backbone = prepare(self.load(), self.hardware.device, self.hardware.dtype)
         return self._backbone
 
     def freeze(self) -> Self:

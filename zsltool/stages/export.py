@@ -1,4 +1,4 @@
-"""export: the current features in the layout that published code reads."""
+"""export: a model or features, for other programs."""
 
 from pathlib import Path
 
@@ -12,10 +12,12 @@ from zsltool.data.xlsa17 import ATTRIBUTES_FILE, FEATURES_FILE, SPLITS_FILE
 from zsltool.errors import UsageError, ZslError
 from zsltool.features.arrays import array_names
 from zsltool.stages.inputs import choose_extraction, complete_rows, with_keys
+from zsltool.stages.onnx_export import write_onnx
+from zsltool.stages.predict import load
 from zsltool.store.cache import Extraction
 from zsltool.store.outputs import Outputs
 
-FORMATS = ("xlsa17",)
+FORMATS = ("onnx", "xlsa17")
 _LARGEST_MATRIX = 2**31
 """In bytes: the limit of MATLAB's format."""
 
@@ -24,20 +26,28 @@ def export(
     out: Location,
     *,
     format: str,
+    run: Location = None,
+    add_classes: Location = None,
     dataset: Location = None,
     backbone: str | None = None,
     overwrite: bool = False,
+    trust_code: bool = False,
     workspace: Workspace | None = None,
 ) -> list[Path]:
-    """Write into the folder `out`. Returns the files."""
-    workspace = workspace or Workspace()
+    """Write a run as ONNX, or features in xlsa17's layout, into the folder `out`. Returns the files."""
+    workspace, outputs = workspace or Workspace(), Outputs("export", overwrite)
     if format not in FORMATS:
         raise UsageError(f"--format is {' or '.join(FORMATS)}, not '{format}'.")
     if not out or Path(out).is_file():
         raise UsageError(f"--out {out} must be a folder.")
+    if (dataset or backbone) if format == "onnx" else (run or add_classes):
+        raise UsageError("--run and --add-classes are for --format onnx; --dataset and --backbone are for xlsa17.")
+    if format == "onnx":
+        classifier = load(run, add_classes=add_classes, device="cpu", trust_code=trust_code, workspace=workspace)
+        return write_onnx(classifier, Path(out), outputs)
     extraction = choose_extraction(dataset, backbone, workspace)
     data = with_keys(open_dataset(extraction.source), workspace)
-    return _write_xlsa17(data, _vectors(data, extraction), Path(out), Outputs("export", overwrite))
+    return _write_xlsa17(data, _vectors(data, extraction), Path(out), outputs)
 
 
 def _vectors(data: Dataset, extraction: Extraction) -> np.ndarray:
