@@ -25,8 +25,8 @@ from zsltool.heads.readout import Readout
 
 SHARES = (0.9, 1.0, 0.8, 0.7)
 """What validation chooses `prototype_share` among. Without validation, or in a tie, the first is used."""
-READOUT_RATE = 5
-"""The learning rate of the readout and its keys, as a multiple of `lr`."""
+RATES = {"readout": 5, "attribute_keys": 10}
+"""The learning rates of the readout's weights, as multiples of `lr`."""
 WIDE_TABLE_DIRECTIONS = 64
 
 
@@ -59,7 +59,7 @@ class PSVMAHybrid(PSVMA):
 
     Settings = HybridSettings
     settings: HybridSettings
-    training_defaults: ClassVar = {"passes": 3, "min_steps": 100}
+    training_defaults: ClassVar = {"passes": 2, "min_steps": 80}
 
     def __init__(self, settings: HybridSettings, task: Task) -> None:
         is_wide = task.attributes > (settings.most_attributes or task.attributes)
@@ -86,7 +86,7 @@ class PSVMAHybrid(PSVMA):
         self.prototype = Prototype(settings, task) if settings.prototype_share != 0 else None
 
     def rate_factor(self, parameter: str) -> float:
-        return READOUT_RATE if parameter.startswith(("readout.", "attribute_keys.")) else 1
+        return RATES.get(parameter.partition(".")[0], 1)
 
     def prepare(self, examples: Examples, classes: Classes) -> None:
         super().prepare(examples, classes)
