@@ -96,8 +96,8 @@ class TrainingSettings(Settings):
     """Images a step, over all processes."""
     images_per_class: PositiveInt | None = None
     """Draw each batch as whole classes of this many images. None: shuffle the images."""
-    optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
-    """adam and sgd add weight decay to the gradient; adamw decouples it."""
+    optimizer: Literal["adamw", "adam", "amsgrad", "sgd"] = "adamw"
+    """adamw decouples weight decay, and the others add it to the gradient."""
     lr: PositiveFloat = 1e-3
     """The head's learning rate."""
     momentum: Fraction = 0.9

@@ -50,7 +50,7 @@ def make_optimizer(
     if settings.optimizer == "sgd":
         return torch.optim.SGD(groups, momentum=settings.momentum, **options)
     adam = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
-    return adam(groups, betas=(settings.momentum, 0.999), **options)
+    return adam(groups, betas=(settings.momentum, 0.999), amsgrad=settings.optimizer == "amsgrad", **options)
 
 
 def _sums(term: WeightedMean) -> Tensor:
@@ -83,6 +83,13 @@ class Stepper:
         self.optimizer.zero_grad()
         return losses
 
+    def _seed(self, seed: int) -> None:
+        # torch.manual_seed also queues a call for each kind of GPU, which takes as long as a small head's whole step.
+        if self.hardware.device.type == "cpu":
+            torch.default_generator.manual_seed(seed)
+        else:
+            torch.manual_seed(seed)
+
     def backward(self, batch: Batch, labels: Tensor, batch_size: int, seed: int) -> dict[str, Tensor]:
         # The processes meet in every part, so each must make as many parts as the one with the fewest images.
         count = min(self.parts, batch_size // self.hardware.processes)
@@ -95,14 +102,14 @@ class Stepper:
         # A weighted mean's gradient needs both of its sums over the whole batch, before any backward pass.
         whole_sums: dict[str, Tensor] = {}
         if len(parts) > 1 and self.model.head.has_weighted_mean:
-            torch.manual_seed(seed)
+            self._seed(seed)
             with torch.no_grad():
                 for part in parts:
                     for name, term in forward(self.objective, part).items():
                         if isinstance(term, WeightedMean):
                             whole_sums[name] = whole_sums.get(name, 0) + _sums(term)
 
-        torch.manual_seed(seed)
+        self._seed(seed)
         shares: dict[str, Tensor] = {}
         for part in parts:
             with self.parallel.no_sync() if self.parallel and part is not parts[-1] else nullcontext():
