@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from zsltool.stages.export import export
     from zsltool.stages.extract import extract
     from zsltool.stages.finetune import finetune
+    from zsltool.stages.importing import import_checkpoint
     from zsltool.stages.manage import check, download, list_runs
     from zsltool.stages.predict import load
     from zsltool.stages.report import write_report
@@ -36,6 +37,7 @@ __all__ = [
     "export",
     "extract",
     "finetune",
+    "import_checkpoint",
     "list_runs",
     "load",
     "train_head",
@@ -43,7 +45,7 @@ __all__ = [
     "write_report",
 ]
 _MODULES = {"load": "predict", "train_head": "train", "write_report": "report", "ZeroShotClassifier": "estimator"}
-_MODULES |= dict.fromkeys(("check", "download", "list_runs"), "manage")
+_MODULES |= dict.fromkeys(("check", "download", "list_runs"), "manage") | {"import_checkpoint": "importing"}
 
 
 def __getattr__(name: str) -> Any:

@@ -9,7 +9,7 @@ import signal
 import sys
 from types import FrameType
 
-from zsltool.cli import ablate, data, manage, pipeline, predict, results, update  # noqa: F401  (Each adds commands.)
+from zsltool.cli import ablate, data, importing, manage, pipeline, predict, results, update  # noqa: F401  (Each adds commands.)
 from zsltool.cli.app import app
 from zsltool.console import printable
 from zsltool.errors import ZslError

@@ -19,7 +19,7 @@ from zsltool.protocol.calibration import Calibration, calibrate
 from zsltool.protocol.fitting import Fitter
 from zsltool.protocol.splits import final_split
 from zsltool.runtime.hardware import Hardware, memory_advice
-from zsltool.stages.planning import Origin, claimed, make_plan
+from zsltool.stages.planning import Imported, Origin, claimed, make_plan
 from zsltool.stages.requests import Request
 from zsltool.store import files
 from zsltool.store.fits import Fits, inherit_fit, read_fit, write_fit
@@ -54,7 +54,7 @@ def make_run(
                 fitter = Fitter(
                     origin.data, features(), method.head_type, origin.word_vectors, Fits(run, origin.parent)
                 )
-                _complete(run, plan, fitter, settings)
+                _complete(run, plan, fitter, settings, origin.imported)
         if hardware.is_first and request.becomes_current:
             runs.make_current(run)
     return hardware.broadcast(run)
@@ -98,14 +98,14 @@ def _against_parent(found: Calibration, parent: RunFolder | None) -> tuple[Calib
     ), parent
 
 
-def _complete(run: RunFolder, plan: Plan, fitter: Fitter, settings: RunSettings) -> None:
+def _complete(run: RunFolder, plan: Plan, fitter: Fitter, settings: RunSettings, imported: Imported | None) -> None:
     started, data, parent = time.monotonic(), fitter.data, fitter.fits.parent
     fitter.features.keep_on_device(data.train, fitter.head_type.reads_tokens)
     calibration, kept = _against_parent(calibrate(fitter, settings, _fallback(plan, parent)), parent)
     history = dict(calibration.history)
-    if kept:
+    if trained := imported.weights if imported else kept and read_fit(kept):
         model = fitter.fresh_model(final_split(data), calibration.settings)
-        model.load_trained_state(read_fit(kept))
+        model.load_trained_state(trained)
     else:
         model, history[FINAL] = fitter.fit(FINAL, final_split(data), calibration.settings)
     if not fitter.hardware.is_first:

@@ -2,13 +2,16 @@
 
 import hashlib
 import re
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from zsltool.config.recipe import Recipe, fingerprint
 from zsltool.config.settings import OPERATIONAL, RunSettings
@@ -25,6 +28,13 @@ from zsltool.store.records import Plan
 from zsltool.store.run import RunFolder
 
 
+class Imported(NamedTuple):
+    """A head that was trained elsewhere."""
+
+    file: Path
+    weights: Mapping[str, Tensor]
+
+
 @dataclass(frozen=True)
 class Origin:
     """What a run is made from."""
@@ -38,6 +48,7 @@ class Origin:
     """Those that made the source."""
     options: Mapping[str, Any]
     """Those that give this stage the same input again."""
+    imported: Imported | None = None
 
     @property
     def parent(self) -> RunFolder | None:
@@ -67,6 +78,7 @@ def make_plan(origin: Origin, request: Request, method: Method, settings: RunSet
     """The run's name and plan."""
     data, table, parent = origin.data, origin.data.classes, origin.parent
     stage, tuned = "finetune" if settings.finetune else "train-head", tuned_blocks(origin, settings)
+    stage = "import-checkpoint" if (imported := origin.imported) else stage
     trained_on = training_digest(data)
     tested_on = digest(data.keys[data.test], data.labels[data.test], table.attributes, table.seen)
     data_digest = fingerprint([trained_on, tested_on, table.names, table.attribute_names, table.encoding])
@@ -82,10 +94,15 @@ def make_plan(origin: Origin, request: Request, method: Method, settings: RunSet
             "words": digest(origin.word_vectors),
             "parent": parent and parent.embedding_key,
         }
+        | ({"weights": digest(*(tensor.numpy() for tensor in imported.weights.values()))} if imported else {})
     )
     parts = [data.name[:40], method.short_name[:40], *(["finetune"] if settings.finetune else [])]
     words = "-".join(filter(None, (*parts, request.label)))[:110]
     name = request.name or request.existing.get(identity) or re.sub(r"[^\w+=.-]+|^\W", "_", f"{words}-{identity[:8]}")
+    if imported:
+        command = f"{command_line(stage, {**origin.options, 'name': name})} {shlex.quote(str(imported.file))}"
+    else:
+        command = command_line(stage, {**origin.options, **request.options(), "name": name})
     return name, Plan(
         fingerprint=identity,
         stage=stage,
@@ -100,7 +117,7 @@ def make_plan(origin: Origin, request: Request, method: Method, settings: RunSet
         training_digest=trained_on,
         data_digest=data_digest,
         tuned_from=tuned.start if tuned else None,
-        commands=(*origin.commands, command_line(stage, {**origin.options, **request.options(), "name": name})),
+        commands=(*origin.commands, command),
         version=version("zsltool"),
     )
 
