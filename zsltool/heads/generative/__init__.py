@@ -1,0 +1,1 @@
+"""Methods that make up examples of the unseen classes, and then train an ordinary classifier."""
