@@ -12,7 +12,7 @@ from tests.support import TINY, cached_rows, record, settings, weights, zsl
 # An odd batch gives the processes unequal shares, and the large λ makes L_KL's normaliser count.
 STEPS = settings(
     optimizer="sgd", momentum=0, steps_per_epoch=2, epochs=1, decay_every=1, batch_size=7, folds=1, width=8,
-    lambda_kl=50, lambda_cls=1, precision="float32", device="cpu",
+    lambda_kl=50, precision="float32", device="cpu",
 )  # fmt: skip
 COMMANDS = {"head": ("train-head",), "tuned": ("finetune", "--fresh-head", "--unfreeze", "all")}
 
