@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import torch
 
-from zsltool.runtime.hardware import Hardware
+from zsltool.runtime.hardware import Hardware, keep_freed_memory
 
 LEAST_SECONDS = 0.5
 Work = Callable[[], object]
@@ -37,6 +37,7 @@ _own_timer: Timer
 
 def _prepare(build: Callable[[Hardware], Work], hardware: Hardware) -> None:
     global _own_timer
+    keep_freed_memory()
     _own_timer = timer(build(hardware), hardware)
 
 
@@ -46,7 +47,7 @@ def _take_turn() -> float:
 
 @contextmanager
 def timer_apart(build: Callable[[Hardware], Work], hardware: Hardware) -> Iterator[Timer]:
-    """Work built and timed in a fresh process, which has none of zsltool's tuning of the allocator."""
+    """Work built and timed in a fresh process, with the same tuning of the allocator as zsltool's."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         process.submit(_prepare, build, hardware).result()
         yield lambda: process.submit(_take_turn).result()

@@ -37,7 +37,12 @@ def demo(
     from zsltool.stages.demo import BACKBONE, demo
 
     result = demo(backbone=backbone or BACKBONE, weights=weights, device=device, workspace=workspace)
-    return Result(result, partial(show_evaluation, result["run"], result), next_command("report", workspace))
+
+    def show_both() -> None:
+        show_evaluation(result["run"], result)
+        show(f"\nAfter the update, with three pictures of each class, H is {result['updated']['harmonic']:.1f}.")
+
+    return Result(result, show_both, next_command("report", workspace))
 
 
 @command("extract")

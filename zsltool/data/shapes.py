@@ -1,6 +1,7 @@
 """Drawing the demo's data: coloured, textured shapes, in the format of a user's folder."""
 
 import csv
+from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 
@@ -13,8 +14,11 @@ _SHAPES = ("circle", "triangle", "star")
 _SUPERSAMPLING = 2
 
 
-def draw_shapes(folder: Path, images_per_class: int = 22, size: int = 160, seed: int = 0) -> None:
-    """Write 27 classes, six of them unseen. Every shape, colour and texture occurs in both kinds."""
+def draw_shapes(folder: Path, images_per_class: int = 22, size: int = 160, seed: int = 0, clutter: int = 0) -> None:
+    """Write 27 classes, six of them unseen. Every shape, colour and texture occurs in both kinds.
+
+    Each picture has `clutter` smaller shapes of any class, in front of its own.
+    """
     random = np.random.default_rng(seed)
     classes, images = [("class", "shape", "colour", "texture")], [("path", "class", "split")]
     for (s, shape), (c, colour), (t, texture) in product(*map(enumerate, (_SHAPES, _COLOURS, _TEXTURES))):
@@ -24,16 +28,21 @@ def draw_shapes(folder: Path, images_per_class: int = 22, size: int = 160, seed:
         (folder / "images" / name).mkdir(parents=True, exist_ok=True)
         for number in range(images_per_class):
             path = f"images/{name}/{number:03}.jpg"
-            _draw(shape, colour, texture, size, random).save(folder / path, quality=92)
+            picture = _draw(None, (shape, colour, texture), size, random)
+            for _ in range(clutter):
+                kind = [str(random.choice(list(values))) for values in (_SHAPES, _COLOURS, _TEXTURES)]
+                picture = _draw(picture, kind, size, random)
+            picture.reduce(_SUPERSAMPLING).save(folder / path, quality=92)
             images.append((path, name, "test" if unseen or number % 5 == 1 else "train"))
     for name, rows in (("classes.csv", classes), ("images.csv", images)):
         with (folder / name).open("w", newline="", encoding="utf-8") as file:
             csv.writer(file, lineterminator="\n").writerows(rows)
 
 
-def _draw(shape: str, colour: str, texture: str, size: int, random: np.random.Generator) -> Image.Image:
-    side = size * _SUPERSAMPLING
-    radius = side * random.uniform(0.3, 0.4) * (1 if shape == "circle" else 1.17)
+def _draw(canvas: Image.Image | None, kind: Sequence[str], size: int, random: np.random.Generator) -> Image.Image:
+    """A large shape on a new canvas, or a small one on this canvas."""
+    (shape, colour, texture), side = kind, size * _SUPERSAMPLING
+    radius = side * random.uniform(0.3, 0.4) * (1 if shape == "circle" else 1.17) * (0.45 if canvas else 1)
     centre = complex(*(side / 2 + (side * 0.48 - radius) * random.uniform(-1, 1, 2)))
     turn = np.exp(2j * np.pi * random.random())
 
@@ -59,10 +68,10 @@ def _draw(shape: str, colour: str, texture: str, size: int, random: np.random.Ge
             pen.circle(dot, 0.26 * step * radius, "white")
 
     tints = (random.uniform(205, 240) + random.uniform(-12, 12, (2, 2, 3))).astype(np.uint8)
-    canvas = Image.fromarray(tints).resize((side, side), Image.Resampling.BILINEAR)
+    canvas = canvas or Image.fromarray(tints).resize((side, side), Image.Resampling.BILINEAR)
     shadow = mask.filter(ImageFilter.BoxBlur(side / 50)).point(lambda level: level // 4)
     canvas.paste("black", (side // 80, side // 50), shadow)
     canvas.paste(paint, mask=mask)
     edge = (red * 3 // 4, green * 3 // 4, blue * 3 // 4)
     ImageDraw.Draw(canvas).line([*outline, *outline[:2]], edge, max(1, side // 80), "curve")
-    return canvas.reduce(_SUPERSAMPLING)
+    return canvas

@@ -43,8 +43,8 @@ class Portable(nn.Module):
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.head, self.decision, self.familiarity = model.head, model.decision, model.familiarity
-        self.rows = nn.Buffer(model.rows)
+        self.head, self.decision, self.rows = model.head, model.decision, nn.Buffer(model.rows)
+        self.score, self.familiarity = model.score_tensor, model.familiarity
         self.handicaps = nn.Buffer(model.decision.gamma * torch.from_numpy(model.classes.seen).float())
         self.recipe = model.encoder.recipe if model.encoder else None
         if encoder := model.encoder:
@@ -85,7 +85,7 @@ class Portable(nn.Module):
             Features.of(self._maps(given), self.recipe.taps) if self.recipe else Features([], [given[None, None]])
         )
         embedding = self.head.embed(features)
-        scores = self.head.score(embedding, self.rows)
+        scores = self.score(embedding)
         familiarity = self.familiarity(embedding, scores.argmax(1))
         scores = scores[0] - self.handicaps
         familiarity = scores.amax(0) if familiarity is None else familiarity[0]

@@ -32,12 +32,12 @@ class Sorter:
             if (folder / name).is_file():
                 self._earlier[(folder / name).stat().st_size].append(folder / name)
 
-    def add(self, item: Mapping[str, Any]) -> None:
-        """Copy the photograph of one of `predict`'s items, unless it is there already: a person may have moved it."""
+    def add(self, item: Mapping[str, Any]) -> Path | None:
+        """The new copy of an item's photograph. None if one is there already, where a person may have moved it."""
         original, answer = Path(item["image"]), item["answer"]
         if any(filecmp.cmp(original, other, shallow=False) for other in self._earlier.get(original.stat().st_size, ())):
             self.counts["already"] += 1
-            return
+            return None
         name = self.folders[answer] if answer is not None else UNSURE if item["unsure"] else NONE
         names = (f"{original.stem} ({n}){original.suffix}" if n > 1 else original.name for n in count(1))
         target = next(path for path in (self.folder / name / each for each in names) if not path.exists())
@@ -45,6 +45,7 @@ class Sorter:
             shutil.copyfile(original, partial)
         shutil.copystat(original, target)
         self.counts[name if answer is None else "named"] += 1
+        return target
 
     def summary(self) -> str:
         text = (
