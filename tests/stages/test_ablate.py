@@ -5,6 +5,7 @@ import shutil
 import statistics
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.support import QUICK, TINY, record, settings, zsl
@@ -86,6 +87,9 @@ def test_methods_on_two_data_sets_make_one_table(two_sets):
     assert record(rows[1]["runs"][0])["settings"]["epochs"] == 1
     assert rows[3]["runs"][1].startswith("fewer-baseline-seed=1-")
     assert rows[0]["intervals"] == zsl("eval", "--run", rows[0]["runs"][0], "--json").json["intervals"]
+
+    curves = json.loads(Path("runs/ablations/both.json").read_text())["curves"]
+    assert np.trapezoid(curves[0]["seen"], curves[0]["unseen"]) / 100 == pytest.approx(rows[0]["ausuc"], abs=0.2)
 
     text = Path("t.md").read_text()
     titles, _, *lines = [line.strip("| ").split(" | ") for line in text.splitlines() if line.startswith("|")]

@@ -95,7 +95,7 @@ def _table(columns: Sequence[Column], **options: Any) -> Table:
 
 
 def _published(rows: Sequence[Summary | None], keys: Sequence[str]) -> list[Column]:
-    figures = [row["paper"] if row else {} for row in rows]
+    figures: list[Mapping[str, float]] = [row["paper"] if row else {} for row in rows]
     present = [key for key in keys if any(key in each for each in figures)]
     return [(f"Paper {METRICS[key]}", [each.get(key) for each in figures]) for key in present]
 

@@ -5,6 +5,7 @@ from functools import partial
 from itertools import product
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -26,7 +27,7 @@ def _draw_curves(dataset: str, curves: Sequence[RowCurve], styles: Styles, axes:
     for curve in reversed(curves):
         style = styles[curve.name]
         axes.plot(curve.unseen, curve.seen, **{**style, "marker": ""})
-        point = [curve.scores.unseen], [curve.scores.seen]
+        point = np.array([curve.scores.unseen, curve.scores.seen], float)
         axes.plot(*point, **style, markeredgecolor="white", markeredgewidth=0.4, zorder=3, clip_on=False)
     axes.set_xlim(left=0)
     axes.set_ylim(bottom=0)

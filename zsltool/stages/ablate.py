@@ -103,7 +103,7 @@ def ablate(
     if named:
         note_differences(named, measured)
     title = design.title or title_of(named, varied, [headings[each] for each in used])
-    results = {"name": name, "title": title, "columns": shown} | summarize(measured)
+    results: dict[str, Any] = {"name": name, "title": title, "columns": shown} | summarize(measured)
     results |= describe(results["rows"], request)
     save(results, workspace)
     for path in exports:
@@ -136,7 +136,7 @@ def _run_cells(
     trials: Sequence[Trial], jobs: int | None, workspace: Workspace
 ) -> list[tuple[list[RunFolder], list[str]]]:
     """Each trial's finished runs, and the errors of its other cells."""
-    existing = _fingerprints(Runs(workspace.runs_dir))
+    existing = _fingerprints(runs := Runs(workspace.runs_dir))
     cells = [(at, trial, request) for at, trial in enumerate(trials) for request in trial.requests]
     outcomes: list[tuple[list[RunFolder], list[str]]] = [(list(trial.finished), []) for trial in trials]
     parallel = joblib.Parallel(jobs or torch.cuda.device_count() or None, return_as="generator")
@@ -150,7 +150,8 @@ def _run_cells(
             errors.append(outcome)
         else:
             finished.append(outcome)
-            existing[outcome.plan.fingerprint] = outcome.name
+            trained = runs.exactly(outcome.plan.parent) if trial.row.transductive else outcome
+            existing[trained.plan.fingerprint] = trained.name
         seed = f", seed {request.overrides['seed']}" if "seed" in request.overrides else ""
         state = f"failed: {outcome}" if isinstance(outcome, str) else outcome.name
         say(f"Cell {number}/{len(cells)} ({trial.row.name} on {Path(trial.dataset).name}{seed}): {state}")

@@ -6,6 +6,7 @@ from typing import Any
 
 from zsltool.config import ablations, presets
 from zsltool.config.grids import method_title
+from zsltool.config.recipe import Preprocessing
 from zsltool.config.settings import OPERATIONAL, FinetuneSettings, ProtocolSettings, TrainingSettings
 from zsltool.stages.ablation_results import Measured
 from zsltool.stages.requests import Request
@@ -116,6 +117,8 @@ def _differences(run: RunFolder, varied: set[str]) -> list[str]:
         found.append("other data")
     if (recipe.backbone, recipe.pixels.size) != (images.backbone, images.size):
         found.append(f"another backbone or image size (paper: {images.backbone} at {images.size} px)")
+    if recipe.pixels != Preprocessing(**images.preprocessing(recipe.pixels.size)):
+        found.append("other preprocessing")
     if plan.tuned_from != 1:
         found.append(f"a {'partly ' if plan.tuned_from else ''}frozen backbone (paper: trained end to end)")
     if plan.method == "psvma+" and run.word_vectors is None:
@@ -138,10 +141,10 @@ def note_differences(table: str, measured: Sequence[Measured]) -> None:
     method, varied = ablations.table_method(table), {key for each in measured for key in each.summary["settings"]}
     source = f"{ablations.TABLES[table].follows} of the {method_title(method)} paper"
     origin = f"The rows follow {source}, but the setting differs"
-    notes: dict[tuple[str, str], str] = {}
+    notes: dict[tuple[str, ...], str] = {}
     # The baseline's row shares the note of the paper's own rows, if there is one.
     for each in sorted((m for m in measured if m.runs), key=lambda each: each.summary["method"] != method):
-        place = each.summary["dataset"], each.summary["backbone"]
+        place = tuple(str(each.summary[key]) for key in ("dataset", "backbone", "finetuned"))
         if each.summary["method"] == method and place not in notes:
             notes[place] = f"{origin}: {'; '.join(_differences(each.runs[0], varied))}."
         each.summary["notes"].insert(0, notes.get(place, f"{origin}."))

@@ -48,10 +48,8 @@ class _Features:
 
 
 def _transductive(make: Stage, request: Request, workspace: Workspace) -> RunFolder:
-    device = request.overrides.get("device", "auto")
-    return update(
-        make(request, workspace), transductive=True, device=device, becomes_current=False, workspace=workspace
-    )
+    run, device = make(request, workspace), request.overrides.get("device", "auto")
+    return update(run, transductive=True, device=device, becomes_current=False, workspace=workspace)
 
 
 @dataclass

@@ -112,7 +112,8 @@ def measure(row: Row, dataset: str, runs: Sequence[RunFolder], errors: Sequence[
         for key in METRICS
         if results and all(key in result["estimated"] and key in result["intervals"] for result in results)
     }
-    summary = {"name": row.name, "title": row.title or row.name, "dataset": dataset, "settings": dict(row.settings)}
+    summary: dict[str, Any] = {"name": row.name, "title": row.title or row.name, "dataset": dataset}
+    summary["settings"] = dict(row.settings)
     summary |= {"seeds": len(runs), **_spreads(samples), "intervals": _listed_intervals(draws) | estimated}
     summary |= _facts(runs[0], results[0]) if runs else {}
     summary |= {

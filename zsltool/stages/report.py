@@ -95,7 +95,7 @@ def _content(
         return [explanation(classifier, photos[i], truth=table.names[outcomes.labels[i]]) for i in images.tolist()]
 
     return content.Report(
-        title=run.name,
+        title=run.title,
         subtitle=f"{plan.method.rpartition(':')[2]} on {plan.dataset}, with {plan.recipe.backbone}",
         headline=_headline(result, missing),
         curve=curve_content(result.curve, result.gamma) if result.curve else None,

@@ -35,7 +35,7 @@ class Ablations:
 
 def _from_format_1(results: dict[str, Any]) -> dict[str, Any]:
     """It had one data set, and no intervals, tests or curves."""
-    lacking = {"dataset": "", "intervals": {}, "p": None, "best": False, "transductive": False}
+    lacking: dict[str, Any] = {"dataset": "", "intervals": {}, "p": None, "best": False, "transductive": False}
     rows = [row | lacking | {"title": row["name"]} for row in results["rows"]]
     columns = ["unseen", "seen", "harmonic", "zsl", "ausuc", "test_tuned_harmonic", "parameters", "multiply_adds"]
     caption = "Means over seeds, with their standard deviations where there are several."
