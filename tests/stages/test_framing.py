@@ -8,10 +8,12 @@ import torch
 from PIL import Image
 
 import zsltool
+from tests.layouts import write_benchmark
 from tests.support import QUICK, TINY, zsl
 from zsltool.backbone.stored import restore_backbone
 from zsltool.data.record import ImageRef
 from zsltool.data.shapes import draw_shapes
+from zsltool.errors import ZslError
 from zsltool.features.encoder import Encoder
 from zsltool.runtime.hardware import Hardware
 from zsltool.store.cache import Cache
@@ -83,3 +85,14 @@ def test_fine_tuning_and_predicting_see_what_extract_saw(empty, tuning, monkeypa
     assert (regions(zsltool.load("tuned").model.encoder, photographs) == found).all()
     extracted = frozen.decode(photographs, within=list(map(tuple, found))).batch["pixels"]
     assert shown == {pixels.numpy().tobytes() for pixels in extracted}
+
+
+def test_a_folder_and_a_benchmark_have_their_own_default_backbones(empty, monkeypatch):
+    def refuse(name, *_):
+        raise ZslError(f"asked for {name}")
+
+    monkeypatch.setattr("zsltool.backbone.loading.load_backbone", refuse)
+    draw_shapes(Path("shapes"), images_per_class=2, size=48)
+    write_benchmark(Path("data"), "awa2")
+    assert "asked for vit_small_patch14_dinov2" in zsl("extract", "--dataset", "shapes", status=1).err
+    assert "asked for vit_base_patch16_224" in zsl("extract", "--dataset", "awa2", status=1).err

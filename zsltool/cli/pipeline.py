@@ -49,7 +49,7 @@ def demo(
 def extract(
     *,
     dataset: DatasetOption = None,
-    backbone: Annotated[str | None, Option(help="A timm name. Default: ViT-B/16.")] = None,
+    backbone: Annotated[str | None, Option(help="A timm name. Default: DINOv2-S; ViT-B/16 for benchmarks.")] = None,
     weights: WeightsOption = None,
     image_size: Annotated[int | None, Option(help="Default: 224.")] = None,
     framing: Annotated[str | None, Option(help="subject (the default), whole, or centre for a centre crop.")] = None,

@@ -11,13 +11,14 @@ from zsltool.errors import ZslError
 from zsltool.stages.evaluate import evaluate
 from zsltool.stages.extract import extract
 from zsltool.stages.finetune import finetune
+from zsltool.stages.networks import FOLDER_BACKBONE
 from zsltool.stages.predict import Classifier, load
 from zsltool.stages.sorting import SURE_ENOUGH, Sorter
 from zsltool.stages.train import train_head
 from zsltool.stages.update import update
 from zsltool.store.files import locked
 
-BACKBONE, IMAGE_SIZE, FOLDER = "vit_small_patch14_dinov2.lvd142m", 168, "demo-shapes"
+BACKBONE, IMAGE_SIZE, FOLDER = FOLDER_BACKBONE, 168, "demo-shapes"
 CLUTTER, NEW, SORTED = 2, Path("new/images"), "sorted"
 _MARK = ".zsltool-demo"
 

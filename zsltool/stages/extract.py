@@ -72,7 +72,7 @@ def extract(
             recipe, choices = current.entry.recipe, current.choices
             network = restore_backbone(recipe, current.entry.backbone_file())
         else:
-            network, recipe = prepare_network(choices, hardware)
+            network, recipe = prepare_network(choices, hardware, data.source.dataset)
         say(f"Features: {recipe}, in {recipe.precision} on {hardware.device}. Pretraining: {recipe.pretraining}.")
         problems: list[str] = []
         data = _announced(data, workspace, problems)

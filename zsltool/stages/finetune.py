@@ -161,7 +161,8 @@ def finetune_fresh(dataset: Location, backbone: str | None, request: Request, wo
             entry, commands = extraction.entry, [extract_command(extraction)]
         else:
             choices = feature_choices(backbone, None, None, None, None, request.preset, method.name, "auto")
-            entry = store_network(*prepare_network(choices, hardware), Cache(workspace.cache_dir), hardware)
+            network, recipe = prepare_network(choices, hardware, data.source.dataset)
+            entry = store_network(network, recipe, Cache(workspace.cache_dir), hardware)
             commands = []
         recipe = entry.recipe
         if request.preset:

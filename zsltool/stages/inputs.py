@@ -38,8 +38,10 @@ def source_options(source: DataSource) -> dict[str, Any]:
 
 def extract_command(extraction: Extraction, **changes: Any) -> str:
     """The command that made these features, with some options changed."""
-    # Format 1 had no choice of framing, and always took the centre.
-    choices = {"framing": "centre" if extraction.entry.recipe.has_backbone else None} | extraction.choices | changes
+    choices = extraction.choices
+    if choices and "framing" not in choices:  # Format 1 had other defaults.
+        choices = choices | {"backbone": choices["backbone"] or extraction.entry.recipe.backbone, "framing": "centre"}
+    choices = choices | changes
     choices["blocks"] = tuple(choices.get("blocks") or ()) or None
     return command_line("extract", source_options(extraction.source) | choices)
 

@@ -11,11 +11,14 @@ from zsltool.config.framings import Framing, framed
 from zsltool.config.recipe import Preprocessing, Recipe, Storage
 from zsltool.config.settings import parse_blocks
 from zsltool.config.workspace import Location
+from zsltool.data.sources import BENCHMARKS
 from zsltool.errors import UsageError
 from zsltool.runtime.hardware import Hardware
 from zsltool.store.cache import Cache, Entry
 
 IMAGE_SIZES = range(16, 2049)
+FOLDER_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
+"""The default for a user's own folder. docs/backbones.md compares it with others."""
 
 
 def feature_choices(
@@ -50,8 +53,8 @@ def _check_blocks(blocks: Sequence[int] | str | None) -> list[int] | None:
         raise UsageError(f"--blocks {blocks}: {error}.") from None
 
 
-def prepare_network(choices: dict[str, Any], hardware: Hardware) -> tuple[Backbone, Recipe]:
-    """The network and recipe that the user's choices amount to."""
+def prepare_network(choices: dict[str, Any], hardware: Hardware, dataset: str = "") -> tuple[Backbone, Recipe]:
+    """The network and recipe that the user's choices amount to, for a benchmark's name or a folder."""
     storage = choices["storage"] or "float16"
     if storage not in get_args(Storage):
         raise UsageError(f"--storage is one of {', '.join(get_args(Storage))}, not '{storage}'.")
@@ -59,7 +62,8 @@ def prepare_network(choices: dict[str, Any], hardware: Hardware) -> tuple[Backbo
     framing = choices.get("framing") or ("centre" if paper else "subject")
     if framing not in get_args(Framing):
         raise UsageError(f"--framing is one of {', '.join(get_args(Framing))}, not '{framing}'.")
-    name = names.full_name(choices["backbone"] or (paper.backbone if paper else presets.DEFAULT_BACKBONE))
+    usual = presets.DEFAULT_BACKBONE if dataset in BENCHMARKS else FOLDER_BACKBONE
+    name = names.full_name(choices["backbone"] or (paper.backbone if paper else usual))
     size = choices["image_size"]
     size = (paper.size if paper else 224) if size is None else size
     if size not in IMAGE_SIZES:
