@@ -109,6 +109,3 @@ def finetune(
     return _trained(
         finetune(run, fresh_head=fresh_head, trust_code=trust_code, **training, workspace=workspace), workspace
     )
-
-
-from zsltool.cli import ablate  # noqa: E402, F401
