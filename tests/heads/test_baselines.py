@@ -16,7 +16,7 @@ from zsltool.heads.generative.softmax import BATCH_SIZE, fit_softmax, logits
 BASELINES = ["ale", "devise", "sje", "sae", "cada-vae", "f-clswgan"]
 SMALL = {
     "cada-vae": {"epochs": 60, "hidden_share": 0.05, "unseen_examples": 60, "seen_examples": 30, "classifier_lr": 0.03},
-    "f-clswgan": {"epochs": 4, "hidden": 32, "unseen_examples": 30, "classifier_lr": 0.03},
+    "f-clswgan": {"epochs": 15, "hidden": 32, "unseen_examples": 30, "classifier_lr": 0.03},
 }
 
 

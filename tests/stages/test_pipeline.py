@@ -18,6 +18,7 @@ from zsltool.data.sources import BENCHMARKS
 from zsltool.heads.registry import METHODS
 
 EXAMPLE = f"{ROOT}/examples/linear_regression_head.py:LinearRegression"
+CLOSED_FORMS = ("eszsl", "sae", "prototype")
 
 
 @pytest.mark.parametrize("name", BENCHMARKS)
@@ -44,7 +45,7 @@ def assert_predict_agrees_with_eval(run, rows):
 
 @pytest.mark.parametrize("method", [*METHODS, EXAMPLE])
 def test_every_method_trains_saves_reloads_evaluates_and_predicts(work, method):
-    closed = method in ("eszsl", "prototype")
+    closed = method in CLOSED_FORMS
     zsl("train-head", "--method", method, "--name", "it", *(() if closed else ("--epochs", 15, *settings(folds=1))))
     result = zsl("eval", "--json").json
     assert result["method"] == method and result["zsl"] > 100 / 6
@@ -205,9 +206,7 @@ def test_two_seen_classes_and_no_unseen_one(work):
     Path("two/classes.csv").write_text("class,red,round\nplain_red_star,yes,no\nplain_blue_circle,no,yes\n")
     assert zsl("extract", "--dataset", "two", *TINY, "--json").json == {"extracted": 0, "reused": 10}
     for method in METHODS:
-        done = zsl(
-            "train-head", "--method", method, "--json", *(() if method in ("eszsl", "prototype") else ("--epochs", 2))
-        )
+        done = zsl("train-head", "--method", method, "--json", *(() if method in CLOSED_FORMS else ("--epochs", 2)))
         assert "too few seen classes" in done.err and done.json["gamma"] == 0 and done.json["harmonic"] is None
     assert zsl("eval", "--json").json["seen"] == 100
 

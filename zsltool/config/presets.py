@@ -25,6 +25,7 @@ class PaperImages(NamedTuple):
 
 _PSVMA_IMAGES = PaperImages("vit_base_patch16_224.orig_in21k_ft_in1k", 224, 224)
 _DPPN_IMAGES = PaperImages("resnet101.tv_in1k", 448, 480)
+_CADA_VAE_IMAGES = PaperImages("resnet101.tv_in1k", 224, 224)
 
 _END_TO_END = {"unfreeze": "all", "layer_decay": 1, "keep_better": False, "track_test": True, "folds": 1}
 _PSVMA_SCHEDULE = _END_TO_END | {
@@ -50,6 +51,16 @@ _DPPN_SCHEDULE = _END_TO_END | {
     "batch_size": 64,
     "augment": "resized-crop",
     "frozen_first": True,
+}
+_CADA_VAE = {
+    "hidden_share": 1,
+    "centre_inputs": False,
+    "optimizer": "amsgrad",
+    "lr": 1.5e-4,
+    "epochs": 100,
+    "decay_every": 100,
+    "batch_size": 50,
+    "folds": 1,
 }
 _PSVMA_BY_DATASET: dict[str, dict[str, Any]] = {
     "cub": {"scale": 30, "gamma": 2.0, "epochs": 25},
@@ -83,7 +94,7 @@ def check_preset(preset: str | None) -> bool:
 
 
 def paper_images(method: str) -> PaperImages:
-    return _DPPN_IMAGES if method in ("dppn", "apn") else _PSVMA_IMAGES
+    return {"dppn": _DPPN_IMAGES, "apn": _DPPN_IMAGES, "cada-vae": _CADA_VAE_IMAGES}.get(method, _PSVMA_IMAGES)
 
 
 def paper_settings(method: str, dataset: str) -> dict[str, Any]:
@@ -99,7 +110,9 @@ def paper_settings(method: str, dataset: str) -> dict[str, Any]:
             return dppn | _DPPN_MODEL | {"values_per_attribute": values_per_attribute(dataset)}
         case "apn":
             return dppn
-    raise UsageError(f"{method} has no published recipe. Leave out --preset paper, or give --method psvma+ or dppn.")
+        case "cada-vae":
+            return _CADA_VAE
+    raise UsageError(f"{method} has no preset. Leave out --preset paper, or give --method psvma+, dppn or cada-vae.")
 
 
 def figures(unseen: float, seen: float, harmonic: float, zsl: float) -> dict[str, float]:

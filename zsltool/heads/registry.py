@@ -14,9 +14,13 @@ from zsltool.heads.code import Sources, load_module, own_sources
 from zsltool.heads.dppn.head import DPPN
 from zsltool.heads.dppn.hybrid import DPPNHybrid
 from zsltool.heads.eszsl import ESZSL
+from zsltool.heads.generative.cada_vae import CADAVAE
+from zsltool.heads.generative.clswgan import CLSWGAN
 from zsltool.heads.prototype import Prototype
 from zsltool.heads.psvma.head import PSVMA
 from zsltool.heads.psvma.hybrid import PSVMAHybrid
+from zsltool.heads.ranking import ALE, SJE, DeViSE
+from zsltool.heads.sae import SAE
 
 METHODS: dict[str, type[Head]] = {
     "psvma-hybrid": PSVMAHybrid,
@@ -26,6 +30,12 @@ METHODS: dict[str, type[Head]] = {
     "baseline": Baseline,
     "apn": APN,
     "eszsl": ESZSL,
+    "ale": ALE,
+    "devise": DeViSE,
+    "sje": SJE,
+    "sae": SAE,
+    "cada-vae": CADAVAE,
+    "f-clswgan": CLSWGAN,
     "prototype": Prototype,
 }
 

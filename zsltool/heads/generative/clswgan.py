@@ -72,8 +72,8 @@ class CLSWGAN(Generative):
         "momentum": 0.5,
         "lr": 3e-3,
         "batch_size": 64,
-        "steps_per_epoch": 60,
-        "passes": 15,
+        "steps_per_epoch": 18,
+        "passes": 50,
     }
     seen_classifier: Tensor
 
