@@ -15,7 +15,14 @@ from zsltool.heads.generative.softmax import BATCH_SIZE, fit_softmax, logits
 
 BASELINES = ["ale", "devise", "sje", "sae", "cada-vae", "f-clswgan"]
 SMALL = {
-    "cada-vae": {"epochs": 60, "hidden_share": 0.05, "unseen_examples": 60, "seen_examples": 30, "classifier_lr": 0.03},
+    "cada-vae": {
+        "epochs": 40,
+        "lr": 0.01,
+        "hidden_share": 0.05,
+        "unseen_examples": 60,
+        "seen_examples": 30,
+        "classifier_lr": 0.2,
+    },
     "f-clswgan": {"epochs": 15, "hidden": 32, "unseen_examples": 30, "classifier_lr": 0.03},
 }
 
@@ -139,7 +146,7 @@ def test_each_names_unseen_added_and_undescribed_classes(method):
     random = np.random.default_rng(0)
     attributes = F.normalize(torch.tensor(random.normal(size=(30, 8)), dtype=torch.float32))
     labels = np.arange(30).repeat(12)
-    vectors = attributes.numpy()[labels] @ random.normal(size=(8, 20)) + 0.1 * random.normal(size=(len(labels), 20))
+    vectors = attributes.numpy()[labels] @ random.normal(size=(8, 99)) + 0.1 * random.normal(size=(len(labels), 99))
     attributes[:2] = 0
     settings = {"calibration": False, "precision": "float32", **SMALL.get(method, {})}
     estimator = ZeroShotClassifier(dict(enumerate(attributes[:27].numpy())), method, settings)
@@ -149,7 +156,18 @@ def test_each_names_unseen_added_and_undescribed_classes(method):
         rows = model.head.represent(Known(attributes, torch.arange(30) < 24))
         features = Features([], [torch.tensor(vectors[:, None], dtype=torch.float32)])
         scores = model.head.score(model.embed(features), rows).numpy()
-    torch.testing.assert_close(rows[:27], model.rows)
     for group, rivals in ((range(2), range(24)), (range(24, 27), range(24, 30)), (range(27, 30), range(24, 30))):
         chosen = np.isin(labels, group)
         assert np.mean(rivals.start + scores[chosen][:, rivals].argmax(1) == labels[chosen]) > 0.6, group
+
+
+@pytest.mark.parametrize("method", SMALL)
+def test_a_stored_generative_head_takes_added_classes_as_if_the_table_had_held_them(method):
+    head, _, _, classes, examples = prepared(method, **SMALL[method])
+    reloaded = build(method, head.task, paper=False, **SMALL[method])
+    order = torch.tensor([6, 0, 1, 2, 7, 3, 4, 5, 8])
+    with torch.no_grad():
+        head.fit(examples, classes._replace(unseen=classes.unseen[:1]))
+        reloaded.load_state_dict(head.state_dict())
+        head.fit(examples, classes)
+        assert reloaded.represent(Known(classes.all[order], order < 6)).equal(head.represent(classes.known)[order])

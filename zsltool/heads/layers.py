@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.nn.functional as F
@@ -45,6 +46,28 @@ class TwoLayers(nn.Module):
 def signed_power(attributes: Tensor, power: float) -> Tensor:
     """Each class's attributes raised to `power` with their signs kept, then L2-normalised."""
     return F.normalize(attributes.sign() * attributes.abs() ** power, dim=-1)
+
+
+class Stored(nn.Module):
+    """The tensors of a named tuple, as buffers. They take the shapes of whatever is loaded into them."""
+
+    def __init__(self, values: Any) -> None:
+        super().__init__()
+        self.kind = type(values)
+        for name, tensor in values._asdict().items():
+            self.register_buffer(name, tensor)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def on_cpu(self) -> Any:
+        return self.kind(*(buffer.cpu() for buffer in self.buffers()))
+
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *others: Any) -> None:
+        for name, buffer in list(self.named_buffers()):
+            setattr(self, name, buffer.new_empty(state_dict.get(prefix + name, buffer).shape))
+        super()._load_from_state_dict(state_dict, prefix, *others)
 
 
 class Centre(nn.Module):

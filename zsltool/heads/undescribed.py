@@ -1,4 +1,4 @@
-"""Stand-in descriptions, for methods that can only tell classes apart by their attributes."""
+"""Stand-in descriptions, for methods that can learn from a photograph only through its class's attributes."""
 
 import torch
 import torch.nn.functional as F
@@ -26,7 +26,8 @@ class StandIns(nn.Module):
         described = seen.any(1).cpu()
         if described.all():
             return
-        means = F.normalize(vector.moments(examples, len(seen), vector.widths).sums, dim=1)
+        counts, sums, _ = vector.moments(examples, len(seen), vector.widths)
+        means = F.normalize(sums / counts[:, None] - sums.sum(0) / counts.sum(), dim=1)
         donors, attributes = means[described], seen.cpu()[described]
         weights = torch.linalg.solve(regularized(donors @ donors.T, RIDGE), donors @ means.T).T
         predicted = attributes.mean(0) + weights @ (attributes - attributes.mean(0))

@@ -110,7 +110,11 @@ class CADAVAE(Generative):
         return ((self.progress - start) / (end - start)).clamp(0, 1)
 
     def losses(self, features: Features, labels: Tensor, classes: Classes) -> Losses:
-        images, attributes, settings = self.vector(features), classes.seen[labels], self.settings
+        images, attributes, settings = (
+            self.vector(features),
+            self.stand_ins.of_seen(classes.seen)[labels],
+            self.settings,
+        )
         of_images, of_attributes = self.images.encode(images), self.attributes.encode(attributes)
         noise = torch.randn(2, len(labels), 1, device=labels.device)
         codes = torch.stack([of_images.sample(noise[0]), of_attributes.sample(noise[1])])
@@ -128,12 +132,11 @@ class CADAVAE(Generative):
     def embed(self, features: Features) -> Tensor:
         return self.images.encode(self.vector(features)).mean
 
-    def _encoded(self, features: Features) -> Tensor:
+    def encode(self, features: Features) -> Tensor:
         return torch.cat(self.images.encode(self.vector(features)), 1)
 
-    def real_points(self, examples: Examples, random: torch.Generator) -> tuple[Tensor, Tensor]:
+    def seen_points(self, encoded: Tensor, labels: Tensor, random: torch.Generator) -> tuple[Tensor, Tensor]:
         """A class with few photographs repeats them, with new noise, until it has `seen_examples`."""
-        encoded, labels = self.first_photographs(examples, self._encoded)
         counts, turns = labels.bincount()[:, None], torch.arange(self.settings.seen_examples, device=labels.device)
         chosen = labels.argsort(stable=True)[(counts.cumsum(0) - counts + turns % counts).flatten()]
         noise = torch.randn(len(chosen), 1, generator=random).to(encoded.device)

@@ -91,8 +91,7 @@ class CLSWGAN(Generative):
     def prepare(self, examples: Examples, classes: Classes) -> None:
         super().prepare(examples, classes)
         self.standardize.fit(classes.seen)
-        random = self.fresh_random()
-        self.seen_classifier = self.fit_softmax(*self.real_points(examples, random), len(classes.seen), random)
+        self.seen_classifier = self.classifier(*self.first_photographs(examples), classes.unseen[:0])
 
     def before_step(self, step: int, steps: int) -> None:
         self.is_generators_turn = (step + 1) % (self.settings.critic_steps + 1) == 0
@@ -103,7 +102,7 @@ class CLSWGAN(Generative):
 
     def losses(self, features: Features, labels: Tensor, classes: Classes) -> Losses:
         """The player who waits gets no gradient, so the optimiser passes over its weights."""
-        real, attributes = self.embed(features), self.standardize(classes.seen[labels])
+        real, attributes = self.embed(features), self.standardize(self.stand_ins.of_seen(classes.seen)[labels])
         with torch.set_grad_enabled(self.is_generators_turn):
             fake = self._fake(attributes, torch.randn_like(attributes))
         losses: Losses = dict.fromkeys(("critic", "penalty", "generator", "cls"), real.new_zeros(()))
@@ -122,9 +121,6 @@ class CLSWGAN(Generative):
 
     def embed(self, features: Features) -> Tensor:
         return self.vector(features) - self.vector.mean()
-
-    def real_points(self, examples: Examples, random: torch.Generator) -> tuple[Tensor, Tensor]:
-        return self.first_photographs(examples, self.embed)
 
     def generate(self, attributes: Tensor, count: int, random: torch.Generator) -> Tensor:
         noise = torch.randn(count, len(attributes), generator=random).to(attributes.device)

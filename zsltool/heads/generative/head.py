@@ -1,8 +1,7 @@
 """What the generative methods share: their input, their classifier, and how it takes more classes."""
 
-import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
@@ -12,11 +11,9 @@ from zsltool.backbone.features import Features
 from zsltool.config.recipe import Tap
 from zsltool.heads.base import Classes, Examples, Head, Known, Task
 from zsltool.heads.generative.softmax import fit_softmax, logits
+from zsltool.heads.layers import Stored
 from zsltool.heads.statistics import PooledVector, Vectors, VectorSettings
-
-MOST_RIVALS = 20_000
-"""The most generated examples of the classifier's own classes, against which added classes are trained."""
-SAME_DESCRIPTION = 1e-5
+from zsltool.heads.undescribed import StandIns
 
 
 class GenerativeSettings(VectorSettings):
@@ -53,100 +50,80 @@ class MinMaxVector(PooledVector):
         self.least, self.span = least, torch.where(most > least, most - least, 1)
 
 
+class Fitted(NamedTuple):
+    """The classifier, and what it takes to train it again for other unseen classes."""
+
+    encoded: Tensor
+    """Photographs of the seen classes, in float16."""
+    labels: Tensor
+    unseen: Tensor
+    """The attributes of the unseen classes that `rows` was trained for."""
+    rows: Tensor
+    """Each class's weights and bias, the seen classes first."""
+
+
 class Generative(Head):
-    """A subclass gives `losses`, `embed`, `real_points` and `generate`. Points lie in the space of the embedding."""
+    """A subclass gives `losses`, `embed` and `generate`. The classifier works in the space of the embedding."""
 
     reads_tokens = False
     seed: Tensor
 
     def __init__(self, settings: GenerativeSettings, task: Task) -> None:
         super().__init__(settings, task)
-        self.vector = MinMaxVector(task.taps, settings.vectors)
+        self.vector, self.stand_ins = MinMaxVector(task.taps, settings.vectors), StandIns(task)
         # The classifier is trained again when a run resumes or gains classes, and must then draw the same noise.
         self.seed = nn.Buffer(torch.randint(2**31, ()))
-        self.classifier = torch.zeros(0, 0)
-        """For the seen classes and then the unseen: attributes, weights and bias, (C, A + E + 1)."""
-
-    def real_points(self, examples: Examples, random: torch.Generator) -> tuple[Tensor, Tensor]:
-        """The classifier's examples of the seen classes, with their labels."""
-        raise NotImplementedError
+        self.fitted = Stored(Fitted(torch.zeros(0).half(), torch.zeros(0).long(), torch.zeros(0), torch.zeros(0)))
 
     def generate(self, attributes: Tensor, count: int, random: torch.Generator) -> Tensor:
         """`count` examples of one class, from its attributes (A,)."""
         raise NotImplementedError
 
-    def get_extra_state(self) -> Tensor:
-        """The classifier cannot be a buffer, since a head is built without knowing how many unseen classes it has."""
-        return self.classifier
+    def encode(self, features: Features) -> Tensor:
+        """What is kept of a training photograph."""
+        return self.embed(features)
 
-    def set_extra_state(self, state: Any) -> None:
-        self.classifier = state
+    def seen_points(self, encoded: Tensor, labels: Tensor, random: torch.Generator) -> tuple[Tensor, Tensor]:
+        """The classifier's examples of the seen classes, and their labels."""
+        return encoded, labels
 
     def prepare(self, examples: Examples, classes: Classes) -> None:
         self.vector.fit(examples)
+        self.stand_ins.fit(self.vector, examples, classes.seen)
 
     def fit(self, examples: Examples, classes: Classes) -> None:
-        random = self.fresh_random()
-        real, labels = self.real_points(examples, random)
-        made, made_labels = self._generated(classes.unseen, self.settings.unseen_examples, random)
-        points, labels = torch.cat([real, *made]), torch.cat([labels, made_labels + len(classes.seen)])
-        self.classifier = torch.cat([classes.all, self.fit_softmax(points, labels, len(classes.all), random)], 1)
+        encoded, labels = self.first_photographs(examples)
+        self.fitted = Stored(Fitted(encoded, labels, classes.unseen, self.classifier(encoded, labels, classes.unseen)))
 
     def represent(self, known: Known) -> Tensor:
-        """The classifier's rows. An unseen class finds its own by its attributes."""
-        attributes, size = known.attributes, self.task.attributes
-        fitted, rows = self.classifier.to(attributes.device).tensor_split([size], 1)
-        first_unseen = self.task.seen_classes
-        places = torch.full((len(attributes),), -1, device=attributes.device)
-        if len(fitted) > first_unseen:
-            distances = torch.cdist(attributes, fitted[first_unseen:], compute_mode="donot_use_mm_for_euclid_dist")
-            distance, nearest = distances.min(1)
-            places = torch.where(distance < SAME_DESCRIPTION, first_unseen + nearest, places)
-        places[known.seen] = torch.arange(first_unseen, device=places.device)
-        found = rows[places]
-        if (is_added := places < 0).any():
-            found[is_added] = self._added_rows(attributes[is_added], fitted, rows)
-        return found
+        """With other unseen classes, the classifier is trained as if the table had always held those."""
+        fitted, unseen = self.fitted, known.attributes[~known.seen]
+        is_same = unseen.shape == fitted.unseen.shape and unseen.allclose(fitted.unseen, atol=1e-6)
+        rows = fitted.rows if is_same else self.classifier(fitted.encoded, fitted.labels, unseen)
+        seen_first = (~known.seen).argsort(stable=True)
+        return rows[seen_first.argsort()]
 
     def score(self, embedding: Tensor, attributes: Tensor) -> Tensor:
         return logits(embedding, attributes)
 
-    def fresh_random(self) -> torch.Generator:
-        """It is on the CPU, so that every device draws the same."""
-        return torch.Generator().manual_seed(int(self.seed))
-
-    def fit_softmax(
-        self, points: Tensor, labels: Tensor, classes: int, random: torch.Generator, rival: Tensor | None = None
-    ) -> Tensor:
-        epochs, rate = self.settings.classifier_epochs, self.settings.classifier_lr
-        return fit_softmax(points, labels, classes, epochs, rate, random, rival)
-
-    def first_photographs(self, examples: Examples, encode: Callable[[Features], Tensor]) -> tuple[Tensor, Tensor]:
+    def first_photographs(self, examples: Examples) -> tuple[Tensor, Tensor]:
         """At most `seen_examples` encoded images of each class, and their labels."""
         counts, kept, kept_labels = self.seed.new_zeros(self.task.seen_classes), [], []
         for features, labels in examples():
             place_in_class = counts[labels] + (labels[:, None] == labels).tril(-1).sum(1)
             keep = place_in_class < self.settings.seen_examples
-            kept.append(encode(features)[keep])
+            kept.append(self.encode(features)[keep].half())
             kept_labels.append(labels[keep])
             counts += labels.bincount(minlength=len(counts))
         return torch.cat(kept), torch.cat(kept_labels)
 
-    def _generated(self, attributes: Tensor, count: int, random: torch.Generator) -> tuple[list[Tensor], Tensor]:
-        """Examples of each class that has a description, and their labels."""
-        described = attributes.any(1).nonzero()[:, 0]
-        return [self.generate(row, count, random) for row in attributes[described]], described.repeat_interleave(count)
-
-    def _added_rows(self, added: Tensor, fitted: Tensor, rows: Tensor) -> Tensor:
-        """Train rows for more classes while the classifier's own stay as they are.
-
-        The photographs are gone by now, so its own classes are generated too. Together they are one rival class.
-        """
-        random, count = self.fresh_random(), self.settings.unseen_examples
-        fewer = min(count, math.ceil(MOST_RIVALS / len(fitted)))
-        made, labels = self._generated(added, count, random)
-        others, other_labels = self._generated(fitted, fewer, random)
-        points, labels = torch.cat([*made, *others]), torch.cat([labels, torch.full_like(other_labels, len(added))])
-        # The logarithm makes up for the rival's having fewer examples than its share.
-        rival = torch.cat([logits(part, rows).logsumexp(1) for part in (*made, *others)]) + math.log(fewer / count)
-        return self.fit_softmax(points, labels, len(added), random, rival)
+    def classifier(self, encoded: Tensor, labels: Tensor, unseen: Tensor) -> Tensor:
+        """Train the rows of the seen classes and of `unseen`. One without a description gets no examples."""
+        settings, seen_classes = self.settings, self.task.seen_classes
+        random = torch.Generator().manual_seed(int(self.seed))  # On the CPU, so that every device draws the same.
+        real, labels = self.seen_points(encoded.float(), labels, random)
+        described = unseen.any(1).nonzero()[:, 0]
+        points = torch.cat([real, *(self.generate(row, settings.unseen_examples, random) for row in unseen[described])])
+        labels = torch.cat([labels, seen_classes + described.repeat_interleave(settings.unseen_examples)])
+        classes = seen_classes + len(unseen)
+        return fit_softmax(points, labels, classes, settings.classifier_epochs, settings.classifier_lr, random)

@@ -3,14 +3,13 @@
 Shapes: B images, C classes, A attributes, D values in an embedding. docs/learning.md derives the scores.
 """
 
-from typing import TYPE_CHECKING, Any
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from zsltool.backbone.features import Features
 from zsltool.heads.base import Classes, Examples, Head, Known, Photographs, Task
+from zsltool.heads.layers import Stored
 from zsltool.heads.prototype.handicaps import Typical, handicapped
 from zsltool.heads.prototype.regression import Regression, regress, spaced
 from zsltool.heads.prototype.settings import PrototypeSettings
@@ -21,28 +20,6 @@ FAINT = 1e-3
 """Less than this much of a photograph counts as none. Unlabelled photographs are shared out among classes."""
 _NEVER = 2
 """The handicap of a class of which nothing is known, as when corrections have taken all its photographs."""
-
-
-class Stored(nn.Module):
-    """The tensors of a named tuple, as buffers. They take the shapes of whatever is loaded into them."""
-
-    def __init__(self, values: Any) -> None:
-        super().__init__()
-        self.kind = type(values)
-        for name, tensor in values._asdict().items():
-            self.register_buffer(name, tensor)
-
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
-
-    def on_cpu(self) -> Any:
-        return self.kind(*(buffer.cpu() for buffer in self.buffers()))
-
-    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *others: Any) -> None:
-        for name, buffer in list(self.named_buffers()):
-            setattr(self, name, buffer.new_empty(state_dict.get(prefix + name, buffer).shape))
-        super()._load_from_state_dict(state_dict, prefix, *others)
 
 
 class Prototype(Head):
