@@ -91,6 +91,25 @@ def test_unlabelled_photographs_help_and_junk_among_them_changes_nothing(world, 
     assert world.harmonic(shown(model, junk)) == pytest.approx(world.harmonic(model), abs=0.5)
 
 
-@pytest.mark.parametrize("labels", [[30, 31, 32] * 50, range(0, CLASSES, 4)])
+@pytest.mark.parametrize("labels", [[0, 1, 2] * 50, [3, 4, 5] * 50, [30, 31, 32] * 50, range(0, CLASSES, 4)])
 def test_a_narrow_or_small_batch_does_no_harm(world, model, labels):
     assert world.harmonic(shown(model, world.photographs(np.array(labels)))) > world.harmonic(model) - 1
+
+
+def test_training_on_one_photograph_does_not_make_a_class_worse(world, model):
+    with_one = world.trained([20] * SEEN + [1] * 6)
+    assert world.accuracies(with_one)[SEEN:][:6].mean() > world.accuracies(model)[SEEN:][:6].mean()
+
+
+def test_a_class_with_few_photographs_bears_little_of_gamma(world):
+    model = world.trained([20] * SEEN + [2] * 6, "eszsl")
+    assert model.decision.reliefs == pytest.approx(dict.fromkeys(range(SEEN, SEEN + 6), 0.8 * model.decision.gamma))
+    relieved, not_relieved = (world.accuracies(each)[SEEN:][:6] for each in (model, model.with_decision(reliefs={})))
+    assert relieved.mean() > not_relieved.mean() + 10
+
+
+def test_a_class_without_a_description_is_learned_or_refused(world, model):
+    world.descriptions[:5] = 0
+    assert world.accuracies(world.trained([20] * SEEN))[:5].mean() > world.accuracies(model)[:5].mean() - 5
+    with pytest.raises(ValueError, match="eszsl knows a class only by its description, and these have none: 0, 1"):
+        world.trained([20] * SEEN, "eszsl")

@@ -82,7 +82,7 @@ def test_labelled_test_images_leave_the_test_and_help_the_rest(trained):
     zsl("report")
 
 
-@pytest.mark.parametrize("parent", ["closed"])
+@pytest.mark.parametrize("parent", ["closed", "base"])
 def test_a_new_class_needs_only_photographs(trained, parent):
     paths = noise("new", 5)
     file_under("examples", "static", *paths[:3])

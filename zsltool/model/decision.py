@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from pydantic import Field
 
 from zsltool.config.recipe import Frozen
 
@@ -24,6 +25,8 @@ class Decision(Frozen):
     gamma: float = 0
     """The handicap on seen classes, which a head favours."""
     gamma_source: str = "uncalibrated"
+    reliefs: dict[int, float] = Field(default_factory=dict)
+    """By row of the class table, the part of γ that a seen class with few photographs has added to its score."""
     temperature: float | None = None
     """Divides the scores in the softmax. None: no images were held out to fit it."""
     threshold: float | None = None

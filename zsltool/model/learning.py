@@ -9,6 +9,8 @@ from torch import Tensor
 
 from zsltool.console import progress
 from zsltool.heads.base import Photographs
+from zsltool.heads.prototype.handicaps import Typical
+from zsltool.heads.prototype.regression import CLASSES_AT_ONCE
 from zsltool.model.memory import Memory
 from zsltool.model.model import SCORES_AT_ONCE, Model
 
@@ -18,6 +20,10 @@ SAME_PHOTOGRAPH = 0.99
 ROUNDS = 6
 GUESS_WORTH = 0.3
 """What a photograph with a guessed class counts for. Guesses err together, so they tell less than labels."""
+HALF_PRESENT = 0.7
+"""A class with this share of the usual number of guessed photographs gets half their worth."""
+SPLIT_DISTANCE = 0.15
+"""Two means this near are one class's. It is a squared distance, in units of a description's error."""
 
 
 class Lessons(NamedTuple):
@@ -89,24 +95,50 @@ def taught(model: Model, lessons: Lessons, trained_as: np.ndarray) -> Model:
 def _with_guesses(model: Model, embeddings: Tensor) -> Model:
     """Expectation–maximisation: share the photographs out among the classes, move the classes' means, and repeat."""
     assert model.memory and model.closed_form
-    labelled, size = model.memory, model.closed_form.size
+    memory, closed_form = model.memory, model.closed_form
+    labelled, typical = closed_form.photographs_of(model.known), closed_form.typical.on_cpu()
+    frequencies = torch.ones(len(labelled.counts))
     # What is none of the classes is left out once and for all, or a class would grow towards it.
     is_none = np.concatenate([model.answers(chunk).is_none for chunk in model.in_chunks([embeddings])])
     embeddings = embeddings[torch.from_numpy(~is_none)]
     with progress("Learning from unlabelled photographs", ROUNDS, "rounds") as advance:
         for _ in range(ROUNDS if len(embeddings) else 0):
-            counts, sums = (torch.zeros_like(each) for each in labelled.added)
-            for chunk in model.in_chunks([embeddings]):
-                shares = torch.from_numpy(model.answers(chunk).probabilities).float()
-                counts, sums = counts + shares.sum(0), sums + shares.T @ chunk[:, -size:]
-            worth = GUESS_WORTH * _presence(counts)
-            added = Photographs(labelled.added.counts + worth * counts, labelled.added.sums + worth[:, None] * sums)
-            model = model.with_memory(labelled._replace(added=added))
+            guessed = _shared_out(model, embeddings, frequencies)
+            frequencies = guessed.counts + 1
+            worth = GUESS_WORTH * _presence(guessed.counts) * _distinctness(guessed, labelled, typical)
+            counts, sums = (
+                memory.added.counts + worth * guessed.counts,
+                memory.added.sums + worth[:, None] * guessed.sums,
+            )
+            model = model.with_memory(memory._replace(added=Photographs(counts, sums)))
             advance(1)
     return model
+
+
+def _shared_out(model: Model, embeddings: Tensor, frequencies: Tensor) -> Photographs:
+    """Each class gets the part of a photograph that is its probability, given how common the class is among them."""
+    assert model.memory
+    counts, sums = (torch.zeros_like(each) for each in model.memory.added)
+    for chunk in model.in_chunks([embeddings]):
+        shares = F.normalize(torch.from_numpy(model.answers(chunk).probabilities).float() * frequencies, p=1)
+        counts, sums = counts + shares.sum(0), sums + shares.T @ chunk[:, -sums.shape[1] :]
+    return Photographs(counts, sums)
 
 
 def _presence(counts: Tensor) -> Tensor:
     """From 0 to 1. A class with far fewer photographs than most is probably absent: it has only others' strays."""
     usual = counts.square().sum() / counts.sum()
-    return counts**3 / (counts**3 + (usual / 2) ** 3)
+    return counts**3 / (counts**3 + (HALF_PRESENT * usual) ** 3)
+
+
+def _distinctness(guessed: Photographs, labelled: Photographs, typical: Typical) -> Tensor:
+    """From 0 to 1. It is 0 for a table-only class that has merely split a photographed class's photographs with it."""
+    is_known, found = labelled.counts >= 1, torch.ones(len(guessed.counts))
+    known_counts = labelled.counts[is_known]
+    known_means = labelled.sums[is_known] / known_counts[:, None]
+    for rows in (~is_known & (guessed.counts >= 1)).nonzero()[:, 0].split(CLASSES_AT_ONCE):
+        counts = guessed.counts[rows, None]
+        by_chance = typical.noise * (1 / counts + 1 / known_counts)
+        distances = torch.cdist(guessed.sums[rows] / counts, known_means).square() - by_chance
+        found[rows] = (distances.amin(1) / typical.error / SPLIT_DISTANCE - 1).clamp(0, 1)
+    return found

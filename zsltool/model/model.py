@@ -101,13 +101,16 @@ class Model(nn.Module):
         return Classes(self.attributes[seen], self.attributes[~seen])
 
     @property
+    def known(self) -> Known:
+        added = self.memory.for_classes(len(self.attributes)) if self.memory else None
+        return Known(self.attributes, torch.from_numpy(self.classes.seen), added)
+
+    @property
     def rows(self) -> Tensor:
         """What the head's `score` is given for each class."""
         if self._rows is None:
-            added = self.memory.for_classes(len(self.attributes)) if self.memory else None
-            known = Known(self.attributes, torch.from_numpy(self.classes.seen), added)
             with torch.no_grad():
-                self._rows = self.head.eval().represent(known)
+                self._rows = self.head.eval().represent(self.known)
         return self._rows
 
     @property
@@ -149,6 +152,8 @@ class Model(nn.Module):
         """`scores`, in torch alone."""
         chosen = slice(None) if among is None else torch.from_numpy(among)
         scores = self.head.score(embedding, self.rows[chosen]).float()
+        if reliefs := self.decision.reliefs:
+            scores = scores + scores.new_tensor([reliefs.get(row, 0) for row in range(len(self.rows))])[chosen]
         if not (self.memory and self.closed_form and len(self.memory.labels)):
             return scores
         classes = torch.arange(len(self.rows), device=scores.device)[chosen]

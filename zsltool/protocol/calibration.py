@@ -24,6 +24,8 @@ HELD_OUT_IMAGES, HELD_OUT_SCORES = 20_000, 2**26
 """The most images of a fold that are scored, and the most scores."""
 FEW_IMAGES = 100
 LEAD_IMAGES = 400
+WELL_PHOTOGRAPHED = 20
+"""A class with this many training images bears all of γ, however many the others have."""
 
 
 class Fold(NamedTuple):
@@ -56,10 +58,19 @@ class Calibration(NamedTuple):
     def decision_for(self, model: Model, fitter: Fitter) -> Decision:
         """The final fit has more seen classes and other unseen ones, so its best γ is not the folds'. What carries
         over is γ as a share of the seen classes' lead."""
-        if self.lead is None or self.lead <= 0 or model.classes.seen.all():
+        if self.lead is None:
             return self.decision
-        ratio = _lead(model, _sample(model, fitter, final_split(fitter.data))) / self.lead
-        return self.decision.model_copy(update={"gamma": self.decision.gamma * max(ratio, 0)})
+        gamma, data = self.decision.gamma, fitter.data
+        if self.lead > 0 and not model.classes.seen.all():
+            gamma *= max(_lead(model, _sample(model, fitter, final_split(data))) / self.lead, 0)
+        return self.decision.model_copy(update={"gamma": gamma, "reliefs": _reliefs(data.labels[data.train], gamma)})
+
+
+def _reliefs(labels: np.ndarray, gamma: float) -> dict[int, float]:
+    """A head hardly favours a class of which it saw few photographs, so such a class bears only a part of γ."""
+    rows, counts = np.unique(labels, return_counts=True)
+    shares = counts / min(np.median(counts) / 2, WELL_PHOTOGRAPHED)
+    return {int(row): gamma * float(1 - share) for row, share in zip(rows, shares, strict=True) if share < 1}
 
 
 def _sample(model: Model, fitter: Fitter, split: Split) -> Tensor:

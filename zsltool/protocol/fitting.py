@@ -12,9 +12,12 @@ import torch
 from torch import Tensor
 
 from zsltool.backbone.features import Features
+from zsltool.config.presets import POOLED_METHOD
 from zsltool.config.settings import RunSettings
 from zsltool.console import progress
-from zsltool.data.record import Dataset
+from zsltool.data.problems import short_list
+from zsltool.data.record import ClassTable, Dataset
+from zsltool.errors import ZslError
 from zsltool.features.sets import FeatureSet
 from zsltool.heads.base import Examples, Head
 from zsltool.metrics import Curve, Outcomes
@@ -27,6 +30,16 @@ from zsltool.training.step import Objective
 
 SEARCH_IMAGES, SEARCH_SCORES = 5000, 2**23
 """The most held-out images, and scores, on which candidate settings are compared."""
+
+
+def require_descriptions(classes: ClassTable, head_type: type[Head], method: str) -> None:
+    """A head that is given nothing but attributes could never name a class that has none."""
+    blank = [classes.names[row] for row in np.flatnonzero(~classes.attributes.any(1))]
+    if blank and head_type.represent is Head.represent:
+        raise ZslError(
+            f"{method} knows a class only by its description, and these have none: {short_list(blank)}. "
+            f"Describe them, or use the default method or {POOLED_METHOD}, which learn a class from its photographs."
+        )
 
 
 def _described(split: Split) -> tuple[np.ndarray, np.ndarray]:

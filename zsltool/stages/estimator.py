@@ -25,7 +25,7 @@ from zsltool.features.sets import POOLED_BATCH, StoredFeatures, VectorRows
 from zsltool.heads.registry import Method
 from zsltool.model.decision import Answers, Decision
 from zsltool.protocol.calibration import calibrate
-from zsltool.protocol.fitting import Fitter
+from zsltool.protocol.fitting import Fitter, require_descriptions
 from zsltool.protocol.splits import final_split
 from zsltool.runtime.hardware import Hardware
 
@@ -67,6 +67,7 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):
             settings = method.settings({**(self.settings or {}), "blocks": 1})
             vectors = checked_vectors(np.asarray(X), "X", rows=np.size(y))
             classes, data = _dataset(self.descriptions, vectors, np.ravel(y).tolist())
+            require_descriptions(data.classes, method.head_type, method.short_name)
             hardware = Hardware.choose(settings.protocol.device, settings.protocol.precision)
             features = StoredFeatures(VectorRows(vectors), Recipe.of_vectors(vectors.shape[1]), hardware)
             fitter = Fitter(data, features, method.head_type)

@@ -16,7 +16,7 @@ from zsltool.metrics import Outcomes, summarize
 from zsltool.model.decision import Decision
 from zsltool.model.model import Model
 from zsltool.protocol.calibration import Calibration, calibrate
-from zsltool.protocol.fitting import Fitter
+from zsltool.protocol.fitting import Fitter, require_descriptions
 from zsltool.protocol.splits import final_split
 from zsltool.runtime.hardware import Hardware, memory_advice
 from zsltool.stages.planning import Imported, Origin, claimed, make_plan
@@ -43,6 +43,7 @@ def make_run(
     hardware: Hardware,
 ) -> RunFolder:
     """Start the run, resume it, or find it finished. `features` is called only if there is work to do."""
+    require_descriptions(origin.data.classes, method.head_type, method.short_name)
     runs = Runs(workspace.runs_dir)
     name, plan = make_plan(origin, request, method, settings)
     run = runs.named(name)

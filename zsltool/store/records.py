@@ -49,6 +49,7 @@ class Record(Frozen):
     """Every setting, with what validation chose filled in."""
     gamma: float
     gamma_source: str
+    reliefs: dict[int, float] = Field(default_factory=dict)
     temperature: float | None
     threshold: float | None
     validation: dict[str, float] | None
