@@ -137,7 +137,7 @@ def test_a_file_gives_rows_their_names_and_reuses_equal_runs(work):
         settings = { folds = 1, epochs = 3 }
         row = [
             { name = "=Ours_α", width = 8 },
-            { name = "listed", runs = ["base"] },
+            { name = "listed", runs = ["ba*"] },
             { name = "closed", method = "eszsl" },
         ]
         """,
@@ -160,6 +160,8 @@ def test_a_transductive_row_is_marked_and_is_not_the_best(work):
     [line] = [line for line in Path("t.md").read_text().splitlines() if line.startswith("| with (transductive) |")]
     assert "**" not in line and "For with: transductive" in Path("t.md").read_text()
     assert zsl("eval", "--json").json["run"] == "base"
+    Path("mixed.toml").write_text("row = [{name = 'mixed', runs = ['shapes-prototype-*']}]")
+    assert "not seeds of one run" in zsl("ablate", "mixed.toml", status=2).err
 
 
 @pytest.mark.parametrize(

@@ -105,7 +105,10 @@ def _psvma_rows(table: str, dataset: str, depth: int) -> list[Row]:
         case "psvma-granularities":
             choices = enumerate([blocks(0), blocks(2, 0), blocks(3, 2, 0), blocks(4, 3, 2, 0)], 1)
             known = {1: paper("dsvtm"), 3: whole}
-            return [Row(f"{n}", taps, known.get(n, {}), setting="granularities", value=n) for n, taps in choices]
+            return [
+                Row(f"{n}", taps, known.get(n, {}), setting="granularities", value=n, title=f"granularities={n}")
+                for n, taps in choices
+            ]
         case "psvma-scgl":
             return [
                 Row(kind, {"scgl": kind}, paper(f"scgl-{kind}")) for kind in ("l1", "l2", "kl", "jsd", "weighted-kl")

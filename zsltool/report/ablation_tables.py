@@ -119,7 +119,7 @@ def _legend(results: Mapping[str, Any], keys: Collection[str]) -> str:
         apart = ", leaving out transductive rows" if len({row["transductive"] for row in rows}) > 1 else ""
         sentences.append(f"The best is in bold{apart}.")
     if "p" in keys and any(row["p"] for row in rows):
-        against = next(row["title"] for row in rows if row["best"]) + (" in the mean" if results["means"] else "")
+        against = ("for the mean, " if results["means"] else "") + next(row["title"] for row in rows if row["best"])
         sentences.append(
             f"p: a paired permutation test of H over the classes, against the best row ({against}). "
             "It is rounded up, and not corrected for the number of rows."

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
@@ -45,6 +46,11 @@ class _Features:
     recipe: Recipe
     make: Stage
     finetunes: bool
+
+
+def _kind(run: RunFolder) -> tuple[Any, ...]:
+    plan = run.plan
+    return plan.method, plan.recipe.backbone, plan.stage, plan.transductive, plan.data_digest
 
 
 def _transductive(make: Stage, request: Request, workspace: Workspace) -> RunFolder:
@@ -117,8 +123,17 @@ class Planner:
 
     def _listed(self, row: Row) -> list[Trial]:
         by_dataset: dict[str, list[RunFolder]] = {}
-        for run in dict.fromkeys(map(Runs(self.workspace.runs_dir).find, row.runs)):
+        runs, found = Runs(self.workspace.runs_dir), []
+        for name in row.runs:
+            found += [run for run in runs.all() if run.finished and fnmatchcase(run.name, name)] or [runs.find(name)]
+        for run in dict.fromkeys(found):
             by_dataset.setdefault(run.record.plan.source.dataset, []).append(run)
+        for first, *others in by_dataset.values():
+            if unlike := next((run for run in others if _kind(run) != _kind(first)), None):
+                raise UsageError(
+                    f"The row '{row.name}' lists {first.name} and {unlike.name}, which differ in method, backbone, "
+                    "stage or data, so they are not seeds of one run. Give each its own row."
+                )
         return [Trial(row, dataset, finished=runs) for dataset, runs in by_dataset.items()]
 
     def _features(self, row: Row, dataset: Location) -> _Features:
