@@ -8,9 +8,14 @@ import numpy as np
 import pytest
 import timm
 import torch
+from PIL import Image
 from safetensors.torch import load_file
+from torchvision.transforms.functional import center_crop, resize
 
 from tests.support import record, weights, zsl
+from zsltool.config.presets import paper_images
+from zsltool.config.recipe import Preprocessing
+from zsltool.data.transforms import choose_region, square_pixels
 
 WIDTH, ATTRIBUTES, WORD_SIZE = 64, 9, 5
 IMPORT = ("import-checkpoint", "best.pth", "--dataset", "shapes", "--backbone", "test_vit")
@@ -91,3 +96,11 @@ def test_what_does_not_fit_gets_one_message(state):
         torch.save(content, "best.pth")
         assert expected in zsl(*IMPORT, *WORDS, status=1).err
     assert not Path("unpickled").exists() and [run["name"] for run in zsl("runs", "--json").json] == ["base"]
+
+
+@pytest.mark.parametrize("size", [(300, 165), (333, 500), (1700, 1130)])
+def test_the_papers_preprocessing_gives_the_authors_bytes(size):
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8))
+    steps = Preprocessing(**paper_images("psvma+").preprocessing(224))
+    theirs = np.asarray(center_crop(resize(image, 224), 224))
+    assert (square_pixels(image, steps, choose_region(image.size, steps)) == theirs).all()

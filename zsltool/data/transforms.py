@@ -12,15 +12,21 @@ Region = tuple[float, float, float, float]
 WHOLE: Region = (0, 0, 1, 1)
 """A photograph, in shares of its width and height."""
 CROP_ENLARGEMENT = 256 / 224
+LONGEST_RESIZED_WHOLE = 4
+"""As an aspect ratio. Resizing all of a longer strip would take more memory than its crop is worth."""
 SPARE_PIXELS = 1.4
 """A photograph is shrunk by the quick way only as far as this many times the pixels that the network takes."""
+
+
+def _resized(size: tuple[float, float], preprocessing: Preprocessing, resize: int) -> tuple[int, int]:
+    width, height = (resize if preprocessing.squash else int(resize * side / min(size)) for side in size)
+    return width, height
 
 
 def _crop(size: tuple[float, float], preprocessing: Preprocessing, resize: int, place: tuple[float, float]) -> Region:
     """The part of an image that survives resizing, then cropping at `place` (0 to 1 along each axis)."""
     near, far = [], []
-    for side, position in zip(size, place, strict=True):
-        resized = resize if preprocessing.squash else int(resize * side / min(size))
+    for side, resized, position in zip(size, _resized(size, preprocessing, resize), place, strict=True):
         start = round((resized - preprocessing.size) * position)
         near.append(start * side / resized)
         far.append(min((start + preprocessing.size) * side / resized, side))
@@ -69,6 +75,16 @@ def choose_region(
 
 
 def square_pixels(image: Image.Image, preprocessing: Preprocessing, region: Region) -> np.ndarray:
-    """size × size × 3 bytes. Resampling only the region gives the pixels of resize-then-crop for less work."""
+    """size × size × 3 bytes.
+
+    Resampling only the region is less work than resize-then-crop, but rounds a few bytes the other way. Published
+    weights are checked on the centre crop, so that one is made exactly as their authors make it.
+    """
     method, gap = Image.Resampling[preprocessing.interpolation.upper()], 2 if preprocessing.reduced else None
+    is_centre = not preprocessing.reduced and region == choose_region(image.size, preprocessing)
+    if is_centre and max(image.size) <= LONGEST_RESIZED_WHOLE * min(image.size):
+        size = preprocessing.size
+        resized = image.resize(_resized(image.size, preprocessing, preprocessing.resize), method)
+        left, top = (round((side - size) / 2) for side in resized.size)
+        return np.asarray(resized.crop((left, top, left + size, top + size)))
     return np.asarray(image.resize((preprocessing.size, preprocessing.size), method, region, gap))
