@@ -1,4 +1,4 @@
-"""Stand-in descriptions, for methods that can learn from a photograph only through its class's attributes."""
+"""Stand-in descriptions, for methods that score a class only by its attributes."""
 
 import torch
 import torch.nn.functional as F
@@ -26,8 +26,7 @@ class StandIns(nn.Module):
         described = seen.any(1).cpu()
         if described.all():
             return
-        counts, sums, _ = vector.moments(examples, len(seen), vector.widths)
-        means = F.normalize(sums / counts[:, None] - sums.sum(0) / counts.sum(), dim=1)
+        means = F.normalize(vector.moments(examples, len(seen), vector.widths).sums, dim=1)
         donors, attributes = means[described], seen.cpu()[described]
         weights = torch.linalg.solve(regularized(donors @ donors.T, RIDGE), donors @ means.T).T
         predicted = attributes.mean(0) + weights @ (attributes - attributes.mean(0))

@@ -110,11 +110,7 @@ class CADAVAE(Generative):
         return ((self.progress - start) / (end - start)).clamp(0, 1)
 
     def losses(self, features: Features, labels: Tensor, classes: Classes) -> Losses:
-        images, attributes, settings = (
-            self.vector(features),
-            self.stand_ins.of_seen(classes.seen)[labels],
-            self.settings,
-        )
+        images, attributes, settings = self.vector(features), classes.seen[labels], self.settings
         of_images, of_attributes = self.images.encode(images), self.attributes.encode(attributes)
         noise = torch.randn(2, len(labels), 1, device=labels.device)
         codes = torch.stack([of_images.sample(noise[0]), of_attributes.sample(noise[1])])

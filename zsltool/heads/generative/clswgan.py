@@ -102,7 +102,7 @@ class CLSWGAN(Generative):
 
     def losses(self, features: Features, labels: Tensor, classes: Classes) -> Losses:
         """The player who waits gets no gradient, so the optimiser passes over its weights."""
-        real, attributes = self.embed(features), self.standardize(self.stand_ins.of_seen(classes.seen)[labels])
+        real, attributes = self.embed(features), self.standardize(classes.seen[labels])
         with torch.set_grad_enabled(self.is_generators_turn):
             fake = self._fake(attributes, torch.randn_like(attributes))
         losses: Losses = dict.fromkeys(("critic", "penalty", "generator", "cls"), real.new_zeros(()))

@@ -13,7 +13,6 @@ from zsltool.heads.base import Classes, Examples, Head, Known, Task
 from zsltool.heads.generative.softmax import fit_softmax, logits
 from zsltool.heads.layers import Stored
 from zsltool.heads.statistics import PooledVector, Vectors, VectorSettings
-from zsltool.heads.undescribed import StandIns
 
 
 class GenerativeSettings(VectorSettings):
@@ -70,7 +69,7 @@ class Generative(Head):
 
     def __init__(self, settings: GenerativeSettings, task: Task) -> None:
         super().__init__(settings, task)
-        self.vector, self.stand_ins = MinMaxVector(task.taps, settings.vectors), StandIns(task)
+        self.vector = MinMaxVector(task.taps, settings.vectors)
         # The classifier is trained again when a run resumes or gains classes, and must then draw the same noise.
         self.seed = nn.Buffer(torch.randint(2**31, ()))
         self.fitted = Stored(Fitted(torch.zeros(0).half(), torch.zeros(0).long(), torch.zeros(0), torch.zeros(0)))
@@ -89,7 +88,6 @@ class Generative(Head):
 
     def prepare(self, examples: Examples, classes: Classes) -> None:
         self.vector.fit(examples)
-        self.stand_ins.fit(self.vector, examples, classes.seen)
 
     def fit(self, examples: Examples, classes: Classes) -> None:
         encoded, labels = self.first_photographs(examples)
