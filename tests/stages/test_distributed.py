@@ -14,7 +14,10 @@ STEPS = settings(
     optimizer="sgd", momentum=0, steps_per_epoch=2, epochs=1, decay_every=1, batch_size=7, folds=1, width=8,
     lambda_kl=50, precision="float32", device="cpu",
 )  # fmt: skip
-COMMANDS = {"head": ("train-head",), "tuned": ("finetune", "--fresh-head", "--unfreeze", "all")}
+COMMANDS = {
+    "head": ("train-head",),
+    "tuned": ("finetune", "--fresh-head", "--unfreeze", "all", *settings(backbone_loss="head")),
+}
 
 
 def torchrun(*words):

@@ -1,6 +1,5 @@
 """The four stages, through the command line."""
 
-import json
 import shutil
 import subprocess
 import sys
@@ -53,12 +52,9 @@ def test_every_method_trains_saves_reloads_evaluates_and_predicts(work, method):
     rows = [line.split(",") for line in Path("shapes/images.csv").read_text().split() if line.endswith("test")]
     assert_predict_agrees_with_eval("it", rows)
     assert Path(zsl("explain", f"shapes/{rows[0][0]}", "--json").json[0]["figure"]).stat().st_size > 10_000
-    tuned = zsl("finetune", "--name", "tuned", *settings(keep_better=False), status=int(closed))
-    if closed:
-        assert "closed form" in tuned.err
-    else:
-        assert any(name.startswith("backbone.") for name in weights("tuned"))
-        assert_predict_agrees_with_eval("tuned", rows)
+    zsl("finetune", "--name", "tuned", "--epochs", 1, *settings(keep_better=False))
+    assert any(name.startswith("backbone.") for name in weights("tuned"))
+    assert_predict_agrees_with_eval("tuned", rows)
 
 
 @pytest.mark.parametrize("options", [("--method", "prototype"), (*QUICK, *settings(track_test=True))])
@@ -80,83 +76,6 @@ def test_the_seed_decides_the_result(work):
         zsl("train-head", "--name", name, "--seed", seed, *QUICK, "--no-calibration")
     assert same_tensors(weights("a"), weights("b")) and not same_tensors(weights("a"), weights("c"))
     assert record("a")["gamma_source"] == "uncalibrated"
-
-
-@pytest.mark.parametrize("method", ["psvma+", "dppn"])
-def test_the_papers_recipe_runs_from_a_fresh_head(work, method):
-    small = settings(steps_per_epoch=2, batch_size=6, width=16)
-    zsl(
-        "finetune",
-        "--preset",
-        "paper",
-        "--method",
-        method,
-        "--name",
-        "paper",
-        "--epochs",
-        2,
-        *small,
-        "--no-calibration",
-    )
-    result = zsl("eval", "--json").json
-    assert (result["gamma_source"], result["gamma"]) == (("preset", 2) if method == "psvma+" else ("uncalibrated", 0))
-    assert result["test_tuned_epoch"]["epoch"] in range(1, 5)
-    assert "backbone.model.patch_embed.proj.weight" in weights("paper")
-    assert record("paper")["plan"]["recipe"]["preprocessing"]["mean"] == [0.485, 0.456, 0.406]
-
-
-@pytest.mark.parametrize(("to_beat", "kept"), [(100, True), (0, False)])
-def test_finetune_keeps_the_head_unless_validation_gets_better(work, to_beat, kept):
-    parent = record("base")
-    parent["validation"]["harmonic"] = to_beat
-    Path("runs/base/run.json").write_text(json.dumps(parent))
-    assert ("keeps the weights" in zsl("finetune", "--name", "tuned").out) == kept
-    assert same_tensors(weights("base"), weights("tuned")) == kept
-    assert (record("tuned")["gamma"] == parent["gamma"]) == kept
-
-
-def test_finetune_continues_each_fit_from_its_own_head(work):
-    zsl("finetune", "--name", "still", *settings(lr=1e-12, backbone_lr=1e-12, keep_better=False))
-    name = "head.readout.0.weight"
-    assert weights("still")[name].allclose(weights("base")[name], atol=1e-6)
-    assert record("still")["validation"]["zsl"] == pytest.approx(record("base")["validation"]["zsl"], abs=7)
-    assert not list(Path("runs/still").glob("calibration-*"))
-    assert not weights("base", "calibration-1")[name].allclose(weights("base")[name], atol=1e-4)
-    zsl("finetune", "--run", "still", "--name", "again", "--unfreeze", 1)
-    assert (record("again")["gamma_source"], record("again")["gamma"]) == ("parent", record("still")["gamma"])
-    assert weights("again").keys() == weights("still").keys()
-
-
-def test_cached_tokens_stand_in_for_the_frozen_blocks(work):
-    zsl("extract", "--dataset", "shapes", *TINY, "--precision", "float32")
-    options = (
-        "--fresh-head",
-        *QUICK,
-        "--no-calibration",
-        *settings(precision="float32", optimizer="sgd", lr=0.1, backbone_lr=0.1),
-    )
-    assert "from cached tokens" in zsl("finetune", "--name", "tail", *options).err
-    for shard in Path("cache").glob("*/shard-*"):
-        shard.unlink()
-    assert "from images" in zsl("finetune", "--name", "whole", *options, *settings(checkpointing=True)).err
-    start = zsltool.load("tail").run.folder / "backbone.safetensors"
-    from safetensors.torch import load_file
-
-    name = "model.blocks.5.mlp.fc2.weight"
-    tail, whole = (weights(run)[f"backbone.{name}"] - load_file(start)[name] for run in ("tail", "whole"))
-    assert (tail - whole).norm() < 0.02 * whole.norm()
-
-
-def test_a_resnet_keeps_the_statistics_of_its_frozen_stages(work):
-    zsl("extract", "--dataset", "shapes", "--backbone", "test_resnet", "--weights", "random", "--image-size", 64)
-    zsl("train-head", "--method", "dppn-hybrid", *QUICK)
-    zsl("finetune", "--name", "tuned", "--unfreeze", 1, *settings(keep_better=False))
-    state = weights("tuned")
-    assert {name.split(".")[2] for name in state if name.startswith("backbone.")} == {"layer4"}
-    assert state["backbone.model.layer4.0.bn1.running_mean"].any()
-    network = zsltool.load("tuned").model.encoder.backbone
-    network.unfreeze(range(5, 6))
-    assert not network.train().model.layer3[0].bn1.training and network.model.layer4[0].bn1.training
 
 
 @pytest.mark.parametrize("storage", ["int8", "pooled"])

@@ -109,15 +109,15 @@ def cache(
 @command("settings")
 def settings(*, method: Annotated[str, Option(help="A method's name, or FILE.py:CLASS.")] = "psvma-hybrid") -> Result:
     """List a method's settings, for --set and --config."""
-    from zsltool.config.settings import FinetuneSettings
     from zsltool.report.tables import Table
     from zsltool.store.models import users_method
 
     found = users_method(method)
-    groups = found.settings({}, finetunes=not found.head_type.is_closed_form()).groups
+    groups = found.settings({}, finetunes=True).groups
+    everywhere = found.settings({}).values()
     items = {
         name: {"name": name, "default": getattr(group, name), "meaning": " ".join((field.description or "").split())}
-        | {"stage": "finetune" if isinstance(group, FinetuneSettings) else "any"}
+        | {"stage": "any" if name in everywhere else "finetune"}
         for group in groups
         for name, field in type(group).model_fields.items()
     }

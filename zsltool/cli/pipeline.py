@@ -102,7 +102,7 @@ def finetune(
     trust_code: TrustOption = False,
     workspace: Workspace,
 ) -> Result:
-    """Train the backbone together with a head, as a new run."""
+    """Train the backbone too, as a new run. It is kept only if validation shows a clear gain."""
     from zsltool.stages.finetune import finetune
 
     training["config"] |= {"unfreeze": unfreeze} if unfreeze else {}

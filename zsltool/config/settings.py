@@ -124,8 +124,15 @@ class FinetuneSettings(Settings):
 
     unfreeze: NonNegativeInt | Literal["all"] = 3
     """How many of the backbone's last blocks to train."""
+    backbone_loss: Literal["means", "head"] = "head"
+    """means: train the backbone alone, to bring each image near its class's mean, and then fit the head again.
+    head: train both together by the head's own losses. A method with a closed form defaults to means."""
     backbone_lr: PositiveFloat = 1e-5
-    """The last block's learning rate."""
+    """The last block's learning rate. For means it defaults to 1e-3 on an ImageNet-1k backbone, or else 1e-4."""
+    token_share: Annotated[float, Field(gt=0, le=1)] = 0.25
+    """The share of an image's cached patch tokens, drawn at random, that a step of backbone_loss=means sees."""
+    mix: bool = True
+    """With backbone_loss=means, train on mixtures of two images, each class counting by its share."""
     layer_decay: Annotated[float, Field(gt=0, le=1)] = 0.75
     """Each earlier block's rate, as a share of the next one's."""
     augment: Literal["auto", "none", "crop", "resized-crop"] = "auto"
@@ -134,7 +141,7 @@ class FinetuneSettings(Settings):
     frozen_first: bool = False
     """Run the whole schedule once with the backbone frozen before training it."""
     keep_better: bool = True
-    """Keep the parent run's weights unless validation H rises."""
+    """Keep the parent run's weights unless validation H clearly rises."""
     checkpointing: bool = False
     """Recompute the backbone's activations in the backward pass, to save memory."""
 
@@ -163,11 +170,11 @@ class RunSettings:
         settings = cls(
             own,
             ProtocolSettings.parse(values, method),
-            training if trains else None,
+            training if trains or finetunes else None,
             FinetuneSettings.parse(values, method) if finetunes else None,
         )
         known = list(settings.values())
-        if problems := [_why_unused(key, known, method, trains) for key in values if key not in known]:
+        if problems := [_why_unused(key, known, method) for key in values if key not in known]:
             raise _wrong_settings(problems, method)
         return settings
 
@@ -190,10 +197,10 @@ class RunSettings:
         return replace(self, head=self.head.model_copy(update=chosen))
 
 
-def _why_unused(key: str, known: list[str], method: str, trains: bool) -> str:
-    if key in FinetuneSettings.model_fields and trains:
+def _why_unused(key: str, known: list[str], method: str) -> str:
+    if key in FinetuneSettings.model_fields:
         return f"only finetune reads '{key}' (for ablate, give --stage finetune)"
-    if key in TrainingSettings.model_fields or key in FinetuneSettings.model_fields:
+    if key in TrainingSettings.model_fields:
         return f"{method} takes no gradient steps, so it has no setting '{key}'"
     close = difflib.get_close_matches(key, known, 1)
     return f"{method} has no setting '{key}'" + (f" (did you mean '{close[0]}'?)" if close else "")

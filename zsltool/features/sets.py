@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
+from math import ceil, prod
 from typing import Protocol, Self
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from zsltool.backbone.features import Features
 from zsltool.config.recipe import Recipe
@@ -21,6 +22,16 @@ from zsltool.runtime.prefetch import chunks, loading_threads, prefetch
 
 Seed = tuple[int, ...]
 POOLED_BATCH = 1024
+
+
+def partners(values: Tensor) -> Tensor:
+    """Each row's partner is half a batch away, so an even split among processes keeps the pairs."""
+    return values.roll(len(values) // 2, 0)
+
+
+def _spliced(values: Tensor, own: float) -> Tensor:
+    cut = round(own * values.shape[1])
+    return torch.cat([values[:, :cut], partners(values[:, cut:])], 1)
 
 
 class Rows(Protocol):
@@ -51,6 +62,8 @@ class FeatureSet(nn.Module):
         super().__init__()
         self.taps, self.hardware, self.encoder = recipe.taps, hardware, encoder
         self.memo = PooledMemo(self.taps)
+        self.pretrained: FeatureSet | None = None
+        """What the encoder gives before it is tuned, if that is stored."""
         self.training_part: int | None = None
         """How many images a training step holds at once. Twice as many fit without gradients."""
 
@@ -69,6 +82,13 @@ class FeatureSet(nn.Module):
     def place(self, batch: Batch, tokens: bool) -> Batch:
         """What `load` gave, on the device."""
         return {name: self.hardware.to_device(values) for name, values in batch.items()}
+
+    def mixed(self, batch: Batch, own: float, token_share: float, randoms: Sequence[np.random.Generator]) -> Batch:
+        """For tuning an encoder: each image is the share `own` of itself, and the rest is from its partner.
+
+        Stored tokens are first thinned to `token_share`, with a generator for each image.
+        """
+        raise NotImplementedError
 
     def _within_memory(self, size: int) -> int:
         return min(size, 2 * (self.training_part or size))
@@ -152,6 +172,17 @@ class TailFeatures(StoredFeatures):
     def batch_size(self, tokens: bool) -> int:
         return self._within_memory(self.hardware.inference_batch)
 
+    def mixed(self, batch: Batch, own: float, token_share: float, randoms: Sequence[np.random.Generator]) -> Batch:
+        last = self.stored.taps[-1]
+        prefix, patches = last.prefix, prod(last.grid)
+        drawn = [prefix + random.permutation(patches)[: ceil(token_share * patches)] for random in randoms]
+        kept = self.hardware.to_device(torch.from_numpy(np.stack([np.r_[:prefix, places] for places in drawn])))
+        images, mixed = torch.arange(len(kept), device=kept.device)[:, None], {}
+        for tap in self.stored.taps:
+            first, rest = token_map(batch, tap, self.hardware.dtype)[images, kept].tensor_split([prefix], 1)
+            mixed[f"tokens/{tap.block}"] = torch.cat([partners(first).lerp(first, own), _spliced(rest, own)], 1)
+        return mixed
+
     def forward(self, batch: Batch) -> Features:
         maps = {tap.block: token_map(batch, tap, self.hardware.dtype) for tap in self.stored.taps}
         after = max(maps)
@@ -179,6 +210,9 @@ class ImageFeatures(FeatureSet):
         if decoded.problems:
             raise ZslError(decoded.problems[0])
         return decoded.batch
+
+    def mixed(self, batch: Batch, own: float, token_share: float, randoms: Sequence[np.random.Generator]) -> Batch:
+        return {"pixels": _spliced(batch["pixels"], own)}
 
     def forward(self, batch: Batch) -> Features:
         return self.encoder.features_of(self.encoder(batch))

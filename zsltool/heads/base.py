@@ -96,7 +96,7 @@ class Head(nn.Module):
     training_defaults: ClassVar[Mapping[str, Any]] = {}
     """Where the optimiser's settings for this head differ from those in `TrainingSettings`."""
     finetune_defaults: ClassVar[Mapping[str, Any]] = {"epochs": 1, "lr": 1e-4}
-    """What changes in the settings when a trained head is fine-tuned."""
+    """What changes in the settings when a trained head is fine-tuned by its own losses."""
     has_weighted_mean: ClassVar[bool] = False
     """Whether `losses` may hold a WeightedMean."""
 

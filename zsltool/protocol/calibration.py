@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from zsltool.data.record import Dataset
 from zsltool.metrics import Curve, Outcomes, choose_gamma, summarize
 from zsltool.model.decision import Decision
 from zsltool.model.model import Model
+from zsltool.protocol.comparison import Comparison
 from zsltool.protocol.confidence import best_gaps, fit_temperature, fit_threshold
 from zsltool.protocol.fitting import Fitter
 from zsltool.protocol.splits import Split, calibration_split, final_split
@@ -54,6 +56,8 @@ class Calibration(NamedTuple):
     notes: tuple[str, ...] = ()
     lead: float | None = None
     """The calibration fits' mean `_lead`, if γ was chosen on them."""
+    comparison: Comparison | None = None
+    """With the parent run, if there is one and classes were held out."""
 
     def decision_for(self, model: Model, fitter: Fitter) -> Decision:
         """The final fit has more seen classes and other unseen ones, so its best γ is not the folds'. What carries
@@ -96,15 +100,18 @@ def calibrate(fitter: Fitter, settings: RunSettings, fallback: Decision) -> Cali
         settings = _adopt(settings, hardware.broadcast(chosen))
         splits = dict(list(splits.items())[: settings.protocol.folds])
 
-    history, folds = {}, []
+    history, folds, parent = {}, [], fitter.fits.parent
+    comparison = Comparison(parent.record.gamma) if parent and splits and 0 not in splits else None
+    stops_early = settings.finetune and settings.finetune.keep_better
     for number, split in splits.items():
         model, history[calibration_fit(number)] = fitter.fit(calibration_fit(number), split, settings)
         if hardware.is_first:
-            count = min(HELD_OUT_IMAGES, max(HELD_OUT_SCORES // len(split.classes.names), 2000))
-            embeddings = [found.cpu() for _, found in fitter.embedded("Validating", model, split.held_out[:count])]
-            folds.append(
-                Fold(model, torch.cat(embeddings), split.held_out_labels[:count], _sample(model, fitter, split))
-            )
+            folds.append(_validated(model, fitter, split))
+            if comparison:
+                comparison.folds.append((_parents_outcomes(fitter, number, split, settings), *folds[-1].outcomes()))
+                say(f"{comparison}.")
+        if comparison and stops_early and hardware.broadcast(hardware.is_first and comparison.is_settled):
+            break
     if not splits or 0 in splits:
         note = (
             f"There are too few seen classes or images to hold any class out, so γ is {fallback.gamma:g} "
@@ -114,8 +121,25 @@ def calibrate(fitter: Fitter, settings: RunSettings, fallback: Decision) -> Cali
         decision = hardware.broadcast(_with_confidence(fallback, folds) if folds else fallback)
         return Calibration(settings, decision, folds=tuple(splits), history=history, notes=(note,))
 
+    comparison = hardware.broadcast(comparison)
+    if comparison and given is None and fallback.gamma_source == "parent":
+        fallback = Decision(gamma=comparison.gamma, gamma_source="validation")
     scoring, found = hardware.broadcast(_choose(folds, fitter.data, fallback) if hardware.is_first else ({}, {}))
-    return Calibration(_adopt(settings, scoring), folds=tuple(splits), history=history, **found)
+    numbers = tuple(splits)[: len(history)]
+    return Calibration(_adopt(settings, scoring), folds=numbers, history=history, comparison=comparison, **found)
+
+
+def _validated(model: Model, fitter: Fitter, split: Split) -> Fold:
+    count = min(HELD_OUT_IMAGES, max(HELD_OUT_SCORES // len(split.classes.names), 2000))
+    embeddings = [found.cpu() for _, found in fitter.embedded("Validating", model, split.held_out[:count])]
+    return Fold(model, torch.cat(embeddings), split.held_out_labels[:count], _sample(model, fitter, split))
+
+
+def _parents_outcomes(fitter: Fitter, number: int, split: Split, settings: RunSettings) -> Outcomes:
+    parent, untuned = fitter.fits.parent, fitter.untuned
+    assert parent
+    theirs = replace(settings, head=settings.head.parse(parent.record.settings, parent.plan.method))
+    return _validated(untuned.parents_model(calibration_fit(number), split, theirs), untuned, split).outcomes()[0]
 
 
 def _adopt(settings: RunSettings, chosen: dict[str, Any]) -> RunSettings:
@@ -134,7 +158,7 @@ def _splits(data: Dataset, numbers: Sequence[int] | None) -> dict[int, Split]:
 
 def _choose(folds: Sequence[Fold], data: Dataset, fallback: Decision) -> tuple[dict[str, Any], dict[str, Any]]:
     """The best of the head's `scorings`, and the decision, figures and notes that go with it."""
-    is_given, candidates = fallback.gamma_source == "setting", []
+    is_given, candidates = fallback.gamma_source in ("setting", "validation"), []
     for scoring in folds[0].model.head.scorings():
         scored = [fold._replace(model=fold.model.with_scoring(scoring)) for fold in folds]
         outcomes = [fold.outcomes() for fold in scored]
@@ -144,7 +168,9 @@ def _choose(folds: Sequence[Fold], data: Dataset, fallback: Decision) -> tuple[d
         candidates.append((validation, gamma, scoring, scored, outcomes))
     validation, gamma, scoring, scored, outcomes = max(candidates, key=lambda candidate: candidate[0]["harmonic"])
 
-    decision = _with_confidence(Decision(gamma=gamma, gamma_source="setting" if is_given else "validation"), scored)
+    decision = _with_confidence(
+        Decision(gamma=gamma, gamma_source=fallback.gamma_source if is_given else "validation"), scored
+    )
     notes, lead = [], None
     if not is_given:
         lead = statistics.fmean(_lead(fold.model, fold.trained_on) for fold in scored)

@@ -3,8 +3,8 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -26,10 +26,13 @@ from zsltool.protocol.splits import Split
 from zsltool.store.fits import Fits
 from zsltool.store.records import FINAL, History
 from zsltool.training.loop import train
+from zsltool.training.means import MeansObjective
 from zsltool.training.step import Objective
 
 SEARCH_IMAGES, SEARCH_SCORES = 5000, 2**23
 """The most held-out images, and scores, on which candidate settings are compared."""
+HEAD_STEPS = 50
+"""A trained head follows its tuned backbone for one epoch, or for this many steps if that is fewer."""
 
 
 def require_descriptions(classes: ClassTable, head_type: type[Head], method: str) -> None:
@@ -46,6 +49,12 @@ def _described(split: Split) -> tuple[np.ndarray, np.ndarray]:
     """The training images and labels of the classes that have a description: no loss can learn from the others."""
     kept = split.classes.attributes[split.classes.seen].any(1)[split.train_labels]
     return (split.train[kept], split.train_labels[kept]) if kept.any() else (split.train, split.train_labels)
+
+
+def _briefly(settings: RunSettings, images: int) -> RunSettings:
+    assert settings.training
+    steps = min(math.ceil(images / settings.training.batch_size), HEAD_STEPS)
+    return replace(settings, training=settings.training.model_copy(update={"epochs": 1, "steps_per_epoch": steps}))
 
 
 @dataclass
@@ -109,21 +118,56 @@ class Fitter:
                 totals[tuple(chosen.items())] += Curve.of(outcomes, seen).best().harmonic
         return dict(max(totals, key=totals.__getitem__, default=()))
 
-    def fit(self, name: str, split: Split, settings: RunSettings) -> tuple[Model, History]:
-        """Under torchrun, only the first process's model has its closed form."""
+    @property
+    def untuned(self) -> "Fitter":
+        """Gives what this one does before a fit's first step, and from the cache where it can."""
+        return self if self.features.pretrained is None else replace(self, features=self.features.pretrained)
+
+    def _starting_model(self, name: str, split: Split, settings: RunSettings) -> Model:
         model = self.fresh_model(split, settings)
         if (start := self.fits.start(name)) is not None:
             model.load_trained_state(start, whole=False)
         else:
             with torch.no_grad():
                 model.head.prepare(self.examples(split), model.class_vectors)
-        if settings.training is None:
-            self._solve(model, split)
-            return model, []
+        return model
+
+    def parents_model(self, name: str, split: Split, settings: RunSettings) -> Model:
+        """The parent's fit of this name, with its closed form solved again."""
+        self._solve(model := self._starting_model(name, split, settings), split)
+        return model
+
+    def fit(self, name: str, split: Split, settings: RunSettings) -> tuple[Model, History]:
+        """Under torchrun, only the first process's model has its closed form."""
+        model, tuning = self._starting_model(name, split, settings), settings.finetune
         history: History = []
-        if settings.finetune and settings.finetune.frozen_first and settings.finetune.unfreeze:
+        by_means = bool(tuning and tuning.unfreeze and tuning.backbone_loss == "means")
+        if tuning and tuning.unfreeze and tuning.frozen_first and not model.head.is_closed_form():
             history += self._train(f"{name}-frozen", model, split, settings, backbone=False)
-        return model, history + self._train(name, model, split, settings, backbone=True)
+        if by_means:
+            history += self._tune_to_means(f"{name}-backbone", model, split, settings)
+        if model.head.is_closed_form():
+            self._solve(model, split)
+            return model, history
+        if by_means and self.fits.parent:
+            settings = _briefly(settings, len(split.train))
+        return model, history + self._train(name, model, split, settings, backbone=not by_means)
+
+    def _tune_to_means(self, name: str, model: Model, split: Split, settings: RunSettings) -> History:
+        """Train the backbone without the head, unless an interrupted command has."""
+        encoder, tuning = model.encoder, settings.finetune
+        assert encoder and tuning
+        if draft := self.fits.draft(name, self.hardware):
+            encoder.load_tuned_state(draft[0])
+            self.features.memo.clear()
+            return draft[1]
+        objective = MeansObjective(model, self.features, self.untuned.examples(split), split.train, tuning)
+        encoder.backbone.unfreeze(tuning.unfrozen(self.features.taps[-1].block))
+        after_epoch = partial(self._tracked, name, model, split, settings)
+        history = train(objective, split.train, split.train_labels, settings, self.fits.checkpoint(name), after_epoch)
+        if self.hardware.is_first:
+            self.fits.save_draft(name, encoder.tuned_state(), history)
+        return history
 
     def _solve(self, model: Model, split: Split) -> None:
         if self.hardware.is_first:
@@ -140,11 +184,7 @@ class Fitter:
             unfrozen = settings.finetune.unfrozen(self.features.taps[-1].block)
             model.encoder.backbone.unfreeze(unfrozen if backbone else range(0))
 
-        def after_epoch() -> dict[str, float]:
-            tracks = settings.training and settings.training.track_test and name.startswith(FINAL)
-            return {"test-tuned H": self._test_tuned(model, split)} if tracks and self.hardware.is_first else {}
-
-        objective = Objective(model, self.features)
+        objective, after_epoch = Objective(model, self.features), partial(self._tracked, name, model, split, settings)
         history = train(objective, *_described(split), settings, self.fits.checkpoint(name), after_epoch)
 
         # What the closed form computes is large, and is computed again wherever the draft is used.
@@ -156,11 +196,15 @@ class Fitter:
             self.fits.save_draft(name, {key: state[key] for key in state if key not in solved}, history)
         return history
 
-    def _test_tuned(self, model: Model, split: Split) -> float:
-        """What the papers track after each epoch. It selects nothing here."""
+    def _tracked(self, name: str, model: Model, split: Split, settings: RunSettings) -> dict[str, float]:
+        """What the papers track after each epoch, if it is asked for. It selects nothing here."""
+        if not (
+            settings.training and settings.training.track_test and name.startswith(FINAL) and self.hardware.is_first
+        ):
+            return {}
         unsolved = {key: value.clone() for key, value in model.head.state_dict().items()}
         self._solve(model, split)
         embeddings = (embedding for _, embedding in self.embedded("Testing", model, self.data.test))
         outcomes = model.outcomes(embeddings, self.data.labels[self.data.test])
         model.head.load_state_dict(unsolved)
-        return Curve.of(outcomes, model.classes.seen).best().harmonic
+        return {"test-tuned H": Curve.of(outcomes, model.classes.seen).best().harmonic}

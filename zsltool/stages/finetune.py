@@ -1,5 +1,6 @@
 """finetune: a run or a fresh head, and images → a run whose backbone is trained too."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,7 @@ from zsltool.backbone.network import Backbone
 from zsltool.backbone.stored import restore_backbone
 from zsltool.config import presets
 from zsltool.config.recipe import Preprocessing, Recipe
-from zsltool.config.settings import OPERATIONAL, RunSettings
+from zsltool.config.settings import OPERATIONAL, FinetuneSettings, RunSettings
 from zsltool.config.workspace import Location, Workspace
 from zsltool.console import say
 from zsltool.data.folder import read_as
@@ -18,7 +19,8 @@ from zsltool.data.transforms import Region
 from zsltool.errors import UsageError, ZslError
 from zsltool.features.encoder import Encoder
 from zsltool.features.extraction import subject_regions
-from zsltool.features.sets import FeatureSet, ImageFeatures, TailFeatures
+from zsltool.features.sets import FeatureSet, ImageFeatures, StoredFeatures, TailFeatures
+from zsltool.heads.prototype import PrototypeSettings
 from zsltool.heads.registry import Method
 from zsltool.model.model import Model, strip_prefix
 from zsltool.runtime.hardware import Hardware, open_hardware
@@ -41,6 +43,11 @@ from zsltool.store.models import run_method
 from zsltool.store.records import calibration_fit
 from zsltool.store.run import RunFolder
 from zsltool.store.runs import Runs
+from zsltool.store.shards import Rows
+
+MEANS_DEFAULTS = {"backbone_loss": "means", "epochs": None, "passes": 4, "min_steps": 1, "max_steps": 5000}
+IMAGENET_RATE, CAREFUL_RATE = 1e-3, 1e-4
+"""A backbone that has seen only ImageNet-1k has much to learn. One that has seen more has much to lose."""
 
 
 def finetune(
@@ -78,17 +85,38 @@ def finetune(
     return finetune_run(parent, dataset, backbone, request, workspace, trust_code)
 
 
-def _require_trainable(method: Method, recipe: Recipe | None) -> None:
+def _require_backbone(recipe: Recipe | None) -> None:
     if recipe and not recipe.has_backbone:
         raise ZslError(
             "These features were given as vectors, so there is no backbone to fine-tune. That needs the images: "
             "run `zsltool extract` without --features."
         )
+
+
+def _defaults(method: Method, request: Request, recipe: Recipe, continues: bool) -> dict[str, Any]:
+    """The settings that go with the backbone's loss. A head's own losses would not reach its closed form."""
+    head = method.head_type
+    has_closed_form = head.is_closed_form() or issubclass(head.Settings, PrototypeSettings)
+    if request.overrides.get("backbone_loss", "means" if has_closed_form else "head") != "head":
+        rate = IMAGENET_RATE if recipe.pretraining.startswith("ImageNet-1k (") else CAREFUL_RATE
+        return MEANS_DEFAULTS | {"backbone_lr": rate}
+    if head.is_closed_form():
+        raise UsageError(f"{method.short_name} is a closed form, with no loss of its own. Leave out backbone_loss.")
+    own = {name: FinetuneSettings.model_fields[name].default for name in ("backbone_loss", "backbone_lr")}
+    return own | dict(head.finetune_defaults) if continues else {}
+
+
+def _is_tuned(run: RunFolder | None) -> bool:
+    """False also for a fine-tuning that kept its parent's weights."""
+    return bool(run and run.plan.tuned_from and strip_prefix("backbone", read_fit(run)))
+
+
+def _can_validate(parent: RunFolder, method: Method) -> bool:
+    """Whether each of its calibration fits is kept, or can be solved again."""
+    folds = parent.record.folds
     if method.head_type.is_closed_form():
-        raise ZslError(
-            f"{method.short_name} is a closed form: it has no loss whose gradient could train a backbone. "
-            "Fine-tune a run of another method (--run), or start one with --fresh-head."
-        )
+        return bool(folds) and not _is_tuned(parent)
+    return bool(folds) and all(parent.has(f"{calibration_fit(fold)}.safetensors") for fold in folds)
 
 
 def finetune_run(
@@ -100,7 +128,7 @@ def finetune_run(
     trust_code: bool = False,
 ) -> RunFolder:
     record, plan, method = parent.record, parent.plan, run_method(parent, trust_code)
-    _require_trainable(method, plan.recipe)
+    _require_backbone(plan.recipe)
     if plan.stage == "update":
         raise ZslError(
             f"{parent.name} is an update, and fine-tuning would lose the photographs that it was taught. "
@@ -113,10 +141,12 @@ def finetune_run(
             "and the word vectors. Give another --run, or --fresh-head."
         )
     inherited = {key: value for key, value in record.settings.items() if key not in OPERATIONAL}
-    if not (record.folds and all(parent.has(f"{calibration_fit(fold)}.safetensors") for fold in record.folds)):
+    if not _can_validate(parent, method):
         say(f"{parent.name} holds no calibration fits to continue, so nothing is validated and its γ is kept.")
         request = replace(request, overrides={**request.overrides, "calibration": False})
-    settings = request.settings(method, plan.dataset, (), True, inherited | dict(method.head_type.finetune_defaults))
+    settings = request.settings(
+        method, plan.dataset, (), True, inherited | _defaults(method, request, plan.recipe, continues=True)
+    )
     if settings.protocol.folds != record.settings["folds"]:
         raise UsageError(
             f"finetune continues the folds of {parent.name}. Set folds in train-head, or use --no-calibration."
@@ -151,10 +181,10 @@ def _require_same_shape(parent: RunFolder, method: Method, settings: RunSettings
 def finetune_fresh(dataset: Location, backbone: str | None, request: Request, workspace: Workspace) -> RunFolder:
     """The backbone is that of the features extracted last. Where there are none, none are needed."""
     method, extraction = request.chosen_method(), find_extraction(dataset, backbone, workspace)
-    _require_trainable(method, extraction.entry.recipe if extraction else None)
+    _require_backbone(extraction.entry.recipe if extraction else None)
     data = open_dataset(extraction.source if extraction else choose_source(dataset, workspace))
     if data.vectors_file:
-        _require_trainable(method, Recipe.of_vectors(1))
+        _require_backbone(Recipe.of_vectors(1))
     protocol = request.settings(method, data.source.dataset, finetunes=True).protocol
     with open_hardware(protocol.device, protocol.precision) as hardware:
         if extraction:
@@ -175,7 +205,8 @@ def finetune_fresh(dataset: Location, backbone: str | None, request: Request, wo
         root = source_options(data.source)["data_root"]
         options = {"fresh_head": True, "dataset": data.source.dataset, "data_root": root, "backbone": recipe.backbone}
         origin = Origin(with_keys(data, workspace), recipe, request.words(data), entry, commands, options)
-        settings = request.settings(method, data.source.dataset, recipe.blocks, finetunes=True)
+        defaults = _defaults(method, request, recipe, continues=False)
+        settings = request.settings(method, data.source.dataset, recipe.blocks, True, defaults)
         return _finetune(origin, request, method, settings, workspace, hardware)
 
 
@@ -197,14 +228,22 @@ def _finetune(
         encoder = Encoder(lambda: network, recipe.only(blocks), hardware, tuned_blocks(origin, settings))
         stand_ins = _stand_ins(network, recipe, encoder)
         augment = tuning.augment if tuning.augment != "auto" else "none" if stand_ins else "crop"
-        tail = _tail(origin, encoder, stand_ins, workspace) if stand_ins and augment == "none" else None
+        tail = _cached(origin, stand_ins, True, workspace) if stand_ins and augment == "none" else None
         start = origin.parent.name if origin.parent else f"a fresh {method.short_name} head"
         say(
             f"Fine-tuning {start} on {origin.data.name} and {len(tuning.unfrozen(max(blocks)))} of the blocks of "
             f"{recipe.backbone}, from {'cached tokens' if tail else 'images'} (augment={augment}), "
             f"in {hardware.precision} on {hardware.device}"
         )
-        return tail or ImageFeatures(origin.data.images, encoder, augment, _subject_regions(origin, hardware))
+        found = (
+            TailFeatures(*tail, hardware, encoder)
+            if tail
+            else ImageFeatures(origin.data.images, encoder, augment, _subject_regions(origin, hardware))
+        )
+        stored = _cached(origin, blocks, method.head_type.reads_tokens, workspace)
+        if stored and not _is_tuned(origin.parent):
+            found.pretrained = StoredFeatures(*stored, hardware)
+        return found
 
     return make_run(origin, request, method, settings, features, workspace, hardware)
 
@@ -224,10 +263,11 @@ def _stand_ins(network: Backbone, recipe: Recipe, encoder: Encoder) -> list[int]
     return [block for block in untrained if block in encoder.recipe.blocks or block == untrained[-1]]
 
 
-def _tail(origin: Origin, encoder: Encoder, blocks: list[int], workspace: Workspace) -> TailFeatures | None:
+def _cached(origin: Origin, blocks: Sequence[int], tokens: bool, workspace: Workspace) -> tuple[Rows, Recipe] | None:
+    """The pretrained backbone's features of all the images at these blocks, if the cache still holds them."""
     for entry in dict.fromkeys(extraction.entry for extraction in Cache(workspace.cache_dir).extractions()):
-        if serves(entry.recipe, origin.recipe, blocks, tokens=True) and entry.recipe.storage == origin.recipe.storage:
+        if serves(entry.recipe, origin.recipe, blocks, tokens) and entry.recipe.storage == origin.recipe.storage:
             rows = entry.rows(origin.data.keys)
             if rows.found.all():
-                return TailFeatures(rows, entry.recipe.only(blocks), encoder.hardware, encoder)
+                return rows, entry.recipe.only(blocks)
     return None

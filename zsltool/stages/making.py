@@ -80,22 +80,23 @@ def _fallback(plan: Plan, parent: RunFolder | None) -> Decision:
 
 
 def _against_parent(found: Calibration, parent: RunFolder | None) -> tuple[Calibration, RunFolder | None]:
-    """The calibration to go on with, and the parent if fine-tuning did not better it."""
-    if not (parent and found.validation and (before := parent.record.validation)):
+    """The calibration to go on with, and the parent if fine-tuning did not clearly better it."""
+    if not (parent and found.folds and (tuning := found.settings.finetune)):
         return found, None
-    after = found.validation
-    change = f"Validation H was {before['harmonic']:.1f} before fine-tuning and {after['harmonic']:.1f} after"
-    keep_better = found.settings.finetune and found.settings.finetune.keep_better
-    if after["harmonic"] > before["harmonic"] or not keep_better:
-        return found._replace(notes=(*found.notes, f"{change}.")), None
+    comparison = found.comparison
+    finding = f"{comparison or 'No class could be held out to judge fine-tuning'}."
+    if not tuning.keep_better or (comparison and comparison.is_clear_gain):
+        return found._replace(notes=(*found.notes, finding)), None
+    note = f"{finding} Without a clear gain, this run keeps the weights and settings of {parent.name}."
     head = found.settings.head.parse(parent.record.settings, parent.plan.method)
     return found._replace(
         settings=found.settings.with_chosen(dict(head)),
         decision=parent.record.decision,
         lead=None,
-        validation=before,
+        validation=parent.record.validation,
+        folds=parent.record.folds,
         intervals=parent.record.validation_intervals,
-        notes=(*found.notes, f"{change}, so this run keeps the weights and settings of {parent.name}."),
+        notes=(*found.notes, note),
     ), parent
 
 

@@ -82,7 +82,9 @@ class Fits:
         return self.parent.record.folds if self.parent else None
 
     def start(self, fit: str) -> dict[str, Tensor] | None:
-        return read_fit(self.parent, fit) if self.parent else None
+        """A closed form's calibration fits are not kept, since they are soon solved again."""
+        is_kept = self.parent and (fit == FINAL or self.parent.has(f"{fit}.safetensors"))
+        return read_fit(self.parent, fit) if self.parent and is_kept else None
 
     def checkpoint(self, fit: str) -> Checkpoint:
         return Checkpoint(self.run.folder / CHECKPOINT if self.run else None, fit)

@@ -72,7 +72,7 @@ def train(
     start, history, sums = _restore(checkpoint, stepper)
     shares, labelled = tee(batch[hardware.rank :: hardware.processes] for batch in schedule.batches(start))
     requests = ((images[share], (seed, step)) for step, share in enumerate(shares, start))
-    batches = zip(objective.features.batches(requests, model.head.reads_tokens), labelled, strict=True)
+    batches = zip(objective.batches(requests), labelled, strict=True)
     running = {name: torch.tensor(value, device=hardware.device) * hardware.is_first for name, value in sums.items()}
     saved = looked = time.monotonic()
     next_look, last_look, size = start + 1, start, schedule.batch_size

@@ -1,17 +1,18 @@
 """One gradient step, the same whether its batch is whole or split among processes and parts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from zsltool.config.settings import FinetuneSettings, TrainingSettings
 from zsltool.features.arrays import Batch
-from zsltool.features.sets import FeatureSet
+from zsltool.features.sets import FeatureSet, Seed
 from zsltool.heads.base import Losses, WeightedMean
 from zsltool.model.model import Model
 
@@ -26,6 +27,9 @@ class Objective(nn.Module):
     def largest_weight(self) -> float:
         """NaN if any trained weight is."""
         return float(torch.stack([p.detach().abs().max() for p in self.parameters() if p.requires_grad]).max())
+
+    def batches(self, requests: Iterable[tuple[np.ndarray, Seed]]) -> Iterator[Batch]:
+        return self.features.batches(requests, self.model.head.reads_tokens)
 
     def forward(self, batch: Batch, labels: Tensor) -> Losses:
         return self.model.head.losses(self.features(batch), labels, self.classes)
