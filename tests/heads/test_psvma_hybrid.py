@@ -6,6 +6,7 @@ from tests.heads.building import build, plain, problem, scrambled
 from zsltool.heads.base import Classes, Known, Photographs
 from zsltool.heads.cost import multiply_adds
 from zsltool.heads.psvma.adaptor import pool
+from zsltool.protocol.calibration import preferred
 
 
 def fitted(task, features, labels, classes, **settings):
@@ -39,6 +40,12 @@ def test_a_share_of_one_is_the_closed_form():
     task, features, labels, classes = problem(images=30)
     head = fitted(task, features, labels, classes, prototype_share=1)
     torch.testing.assert_close(*both_scores(head, features, classes.known), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("harmonics", "share"), [([80, 80.4, 80.2, 70], 1), ([80, 80.6, 81, 70], 0.8)])
+def test_the_head_gets_a_share_only_for_a_clear_gain(harmonics, share):
+    scorings = build("psvma-hybrid", problem()[0], paper=False).scorings()
+    assert scorings[preferred(harmonics)] == {"prototype_share": share}
 
 
 def test_the_closed_form_alone_scores_a_class_without_a_description_or_with_later_photographs():

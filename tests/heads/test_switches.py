@@ -51,5 +51,6 @@ DEPARTURES = [
 
 @pytest.mark.parametrize(("method", "name"), DEPARTURES)
 def test_each_departure_can_be_changed_and_is_not_the_papers(method, name):
-    assert not torch.equal(computed(method, {}), computed(method, {name: OTHER_VALUES.get(name, False)}))
+    usual = {"prototype_share": 0.8} if method == "psvma-hybrid" else {}
+    assert not torch.equal(computed(method, usual), computed(method, usual | {name: OTHER_VALUES.get(name, False)}))
     assert name not in METHODS[method].__base__.Settings.model_fields

@@ -150,7 +150,10 @@ class Head(nn.Module):
         return iter(())
 
     def scorings(self) -> list[dict[str, Any]]:
-        """Candidates for open settings that only `score` reads. They are compared on the trained calibration fits."""
+        """Candidates for open settings that only `score` reads. They are compared on the trained calibration fits.
+
+        The first is kept unless another is clearly better.
+        """
         return [{}]
 
     def views(self, features: Features, attributes: Tensor) -> list[AttentionMaps]:

@@ -25,6 +25,8 @@ from zsltool.uncertainty import Intervals, class_intervals
 HELD_OUT_IMAGES, HELD_OUT_SCORES = 20_000, 2**26
 """The most images of a fold that are scored, and the most scores."""
 FEW_IMAGES = 100
+CLEAR_GAIN = 0.5
+"""The gain in H for which a head's first scoring is given up. A smaller gain on a few classes is mostly noise."""
 LEAD_IMAGES = 400
 WELL_PHOTOGRAPHED = 20
 """A class with this many training images bears all of γ, however many the others have."""
@@ -156,6 +158,11 @@ def _splits(data: Dataset, numbers: Sequence[int] | None) -> dict[int, Split]:
     return usable or {number: split for number, split in splits.items() if number == 0 and len(split.held_out)}
 
 
+def preferred(harmonics: Sequence[float]) -> int:
+    """The place of the first, unless the best is clearly better."""
+    return int(np.argmax(harmonics)) if max(harmonics) - harmonics[0] >= CLEAR_GAIN else 0
+
+
 def _choose(folds: Sequence[Fold], data: Dataset, fallback: Decision) -> tuple[dict[str, Any], dict[str, Any]]:
     """The best of the head's `scorings`, and the decision, figures and notes that go with it."""
     is_given, candidates = fallback.gamma_source in ("setting", "validation"), []
@@ -166,7 +173,7 @@ def _choose(folds: Sequence[Fold], data: Dataset, fallback: Decision) -> tuple[d
         results: list[dict[str, Any]] = [summarize(*each, gamma) for each in outcomes]
         validation = {key: statistics.fmean(result[key] for result in results) for key in results[0]}
         candidates.append((validation, gamma, scoring, scored, outcomes))
-    validation, gamma, scoring, scored, outcomes = max(candidates, key=lambda candidate: candidate[0]["harmonic"])
+    validation, gamma, scoring, scored, outcomes = candidates[preferred([each[0]["harmonic"] for each in candidates])]
 
     decision = _with_confidence(
         Decision(gamma=gamma, gamma_source=fallback.gamma_source if is_given else "validation"), scored

@@ -23,8 +23,8 @@ from zsltool.heads.psvma.settings import ModuleSettings
 from zsltool.heads.psvma.whitening import WhitenedCosine
 from zsltool.heads.readout import Readout
 
-SHARES = (0.9, 1.0, 0.8, 0.7)
-"""What validation chooses `prototype_share` among. Without validation, or in a tie, the first is used."""
+SHARES = (1.0, 0.9, 0.8, 0.7)
+"""What validation chooses `prototype_share` among. The first is used unless another is clearly better."""
 RATES = {"readout": 5, "attribute_keys": 10}
 """The learning rates of the readout's weights, as multiples of `lr`."""
 WIDE_TABLE_DIRECTIONS = 64
