@@ -1,6 +1,7 @@
 """Made-up content for the figures and pages."""
 
 from collections.abc import Sequence
+from itertools import cycle
 
 import numpy as np
 from PIL import Image
@@ -37,16 +38,23 @@ def curve(points: int = 200) -> content.Curve:
     return content.Curve(gamma, unseen, seen, harmonic, honest, tuned)
 
 
-def explanation(classes: Sequence[str], attributes: Sequence[str], views: int = 3) -> content.Explanation:
+def explanation(classes: Sequence[str], attributes: Sequence[str], views: int = 0) -> content.Explanation:
     random = np.random.default_rng(0)
+    traits = [
+        content.Trait(name, (0.9, 0.1), (0, 1), reading, 0.7, 0.05, random.random((14, 14)) ** 20)
+        for name, reading in zip(attributes, cycle(("measured", "estimated", "unreliable")))
+    ]
     return content.Explanation(
         photo(),
         (50, 0, 250, 200),
-        content.Candidate(classes[0], 12.3, seen=False),
-        content.Candidate(classes[1], 11.8, seen=True),
-        attributes,
-        np.linspace(0.9, -0.3, len(attributes)),
-        [
+        content.Candidate(classes[0], seen=False, probability=0.81),
+        content.Candidate(classes[1], seen=True, probability=0.004),
+        content.Lead(traits=0.2, look=0.3, handicap=0.1),
+        traits,
+        lacking=traits[:2],
+        resemblance=random.random((14, 14)),
+        neighbours=[content.Neighbour("a.jpg", name, photo()) for name in classes[1:4]],
+        views=[
             content.View(f"Granularity {at + 1}", random.random((len(attributes), side, side)) ** 20)
             for at, side in enumerate((28, 14, 7)[:views])
         ],
@@ -97,6 +105,7 @@ def report(classes: Sequence[str], attributes: Sequence[str], examples: int = 1)
             for at, name in enumerate(classes)
         ],
         confusions=[content.Confusion(name, classes[0], 7, [photo()] * 4) for name in classes[1:]],
+        traits=[content.TraitUse(name, at % 3, 2, 0.7, at - 3 if at else None) for at, name in enumerate(attributes)],
         attributes=content.Attributes(
             attributes,
             {kind: random.gamma(4, 0.01, len(attributes)) for kind in ("seen", "unseen")},

@@ -4,6 +4,7 @@ from dataclasses import replace
 import matplotlib
 import numpy as np
 import pytest
+from matplotlib import font_manager
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 from PIL import Image
@@ -12,12 +13,14 @@ from tests.report import samples
 from zsltool.errors import UsageError, ZslError
 from zsltool.report.ablation import ablation_figure
 from zsltool.report.attributes import RIM_LABELS, radial_figure
-from zsltool.report.content import Attributes, Embeddings, View
+from zsltool.report.content import Attributes, Embeddings, Lead, View
 from zsltool.report.drawing import label, legend, save_figure, write_figure
 from zsltool.report.embeddings import embedding_figure
 from zsltool.report.explanation import explanation_figure
-from zsltool.report.overlay import place_map
+from zsltool.report.fonts import add_fallback_fonts
+from zsltool.report.overlay import peak, place_map
 from zsltool.report.sweep import STEPS, sweep_figure, thinned
+from zsltool.report.verdict import verdict
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 
@@ -79,7 +82,9 @@ def test_the_figure_draws_the_peak_where_the_photograph_has_it():
         photo=Image.new("L", (1000, 400)),
         box=(300, 0, 700, 400),
         views=[View("only", maps)],
+        neighbours=[],
     )
+    assert peak(maps[0], explanation.box) == pytest.approx((640, 100), abs=1)
     pixels = explanation_figure(explanation).axes[-1].images[0].get_array().sum(axis=2)
     y, x = np.argwhere(pixels == pixels.max()).mean(axis=0) / pixels.shape
     assert (x, y) == pytest.approx((0.64, 0.25), abs=0.01)
@@ -88,9 +93,33 @@ def test_the_figure_draws_the_peak_where_the_photograph_has_it():
 @pytest.mark.parametrize(("attributes", "views"), [(5, 0), (2, 3), (7, 2), (0, 1)])
 def test_an_explanation_has_a_map_for_each_attribute_and_view(attributes, views):
     figure = explanation_figure(samples.explanation("abcd", list("tuvwxyz"[:attributes]), views))
-    assert sum(len(axes.images) for axes in figure.axes) == 1 + attributes * views
-    assert {"a (unseen, 12.3)", "b (seen, 11.8 after γ)"} <= set(texts(figure))
+    assert sum(len(axes.images) for axes in figure.axes) == 2 + attributes * (1 + views) + 3
+    assert {"Answer: a", "probability 81%, unseen in training", "Runner-up: b"} <= set(texts(figure))
     assert all(0 <= axes.get_position().y0 < axes.get_position().y1 <= 1 for axes in figure.axes)
+
+
+@pytest.mark.parametrize(
+    ("lead", "words"),
+    [
+        (Lead(0.2, 0.3, 0.1), "about 40%"),
+        (Lead(0.2, -0.3, 0.4), "handicap (γ) decided"),
+        (Lead(-0.1, 0.3, 0), "against the traits"),
+        (Lead(0, 0.3, -0.1), "little or none"),
+        (Lead(0.4, -0.1, 0), "enough to account"),
+    ],
+)
+def test_the_verdict_says_what_decided(lead, words):
+    assert words in verdict(replace(samples.explanation("abcd", []), lead=lead))
+
+
+def test_other_scripts_are_drawn_where_a_font_has_them():
+    figure = Figure()
+    text = figure.text(0, 0, "Ibis 朱鷺")
+    add_fallback_fonts(figure)
+    if not any("CJK" in path for path in font_manager.findSystemFonts()):
+        pytest.skip("needs a font with Chinese letters")
+    assert len(text.get_fontfamily()) == 2
+    figure.savefig(io.BytesIO())  # A missing letter would warn.
 
 
 def test_thinning_keeps_the_ends_the_best_h_and_the_area():

@@ -80,6 +80,8 @@ def predict(
         say("This run has no calibrated probabilities, and never answers none. Train it again for those.")
     elif sort_into and min_probability is None:
         min_probability = SURE_ENOUGH
+    if note := classifier.why_no_traits:
+        say(note)
     if sort_into and classifier.model.encoder is None:
         raise UsageError("This run reads vectors, so there are no photographs to sort. Leave out --sort-into.")
     sorter = Sorter(sort_into, classifier.classes.names, images) if sort_into else None

@@ -70,18 +70,22 @@ def explain(
     out: Annotated[Path | None, Option(help="A .png, .pdf or .svg file, or a folder. Default: explanations.")] = None,
     format: Annotated[str, Option(help="png, pdf or svg, for the figures in a folder.")] = "png",
     attributes: Annotated[list[str] | None, Option(help="The attributes or groups to show: a,b.")] = None,
+    views: Annotated[bool, Option("--views", help="Add the head's own maps, by granularity or step.")] = False,
     add_classes: AddClassesOption = None,
     overwrite: OverwriteOption = False,
     device: DeviceOption = "auto",
     trust_code: TrustOption = False,
     workspace: Workspace,
 ) -> Result:
-    """Draw why an image got its class, and where the model looked."""
+    """Draw why an image got its class, and the traits observed in it."""
     options: dict[str, Any] = dict(locals()) | {"attributes": listed(attributes)}
     from zsltool.stages.explain import explain
 
     results = explain(**options)
-    lines = (f"{item['image']}: {item['predicted']}, then {item['runner_up']} → {item['figure']}" for item in results)
+    lines = (
+        f"{item['image']}: {item['answer'] or 'none of these'} → {item['figure']}\n  {item['verdict']}"
+        for item in results
+    )
     return Result(results, partial(show, "\n".join(lines)))
 
 

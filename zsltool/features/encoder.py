@@ -61,6 +61,8 @@ class Look(NamedTuple):
     """The whole token map of each of the recipe's blocks."""
     regions: list[Region]
     """The part of each photograph that its maps cover, in shares of its width and height."""
+    pixels: Tensor
+    """Those that gave the maps, in the host's memory."""
 
 
 class Encoder(nn.Module):
@@ -167,7 +169,7 @@ class Encoder(nn.Module):
             views = [view if region == view.region else self._view(view.photograph, region) for view, region in found]
         elif search and (rows := self._searched_rows(views, search)):
             return self._look_twice(views, rows, search)
-        return Look(self({"pixels": _stacked(views)}), regions)
+        return Look(self({"pixels": (pixels := _stacked(views))}), regions, pixels)
 
     @torch.no_grad()
     def regions(self, decoded: Decoded) -> list[Region]:
@@ -181,7 +183,7 @@ class Encoder(nn.Module):
 
     def _look_twice(self, views: Sequence[View], rows: list[int], search: Search) -> Look:
         """Only the views at `rows` may get a second look."""
-        maps, regions = self._maps_to_the_end(views), [view.region for view in views]
+        maps, regions, pixels = self._maps_to_the_end(views), [view.region for view in views], _stacked(views)
         sizes = self.hardware.to_device(torch.tensor([views[row].size for row in rows], dtype=torch.float32))
         candidate = subject.propose(maps[-1][rows], sizes, search)
         if tried := _places(candidate.is_promising):
@@ -190,10 +192,10 @@ class Encoder(nn.Module):
             second_maps = self._maps_to_the_end(closer)
             for at in _places(subject.shows_subject(second_maps[-1], candidate.surroundings[tried], search)):
                 row = rows[tried[at]]
-                regions[row] = squares[at][1]
+                regions[row], pixels[row] = squares[at][1], torch.tensor(closer[at].pixels)
                 for first, second in zip(maps, second_maps, strict=True):
                     first[row] = second[at]
-        return Look(maps[: len(self.recipe.taps)], regions)
+        return Look(maps[: len(self.recipe.taps)], regions, pixels)
 
     def _searched_rows(self, views: Sequence[View], search: Search) -> list[int]:
         sizes = torch.tensor([view.size for view in views]).reshape(-1, 2)

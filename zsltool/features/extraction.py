@@ -27,7 +27,8 @@ def extracted(
         if not len(done := part[decoded.readable]):
             continue
         with torch.inference_mode():
-            arrays = to_arrays(encoder.look(decoded).maps, encoder.recipe)
+            look = encoder.look(decoded)
+            arrays = to_arrays(look.maps, encoder.recipe)
         for name, rows in arrays.items():
             largest = torch.maximum(rows.flatten(1).amax(1), -rows.flatten(1).amin(1)).cpu()
             if not (finite := largest.isfinite()).all():
@@ -38,6 +39,8 @@ def extracted(
                 )
             if rows.is_floating_point() and "scales" not in name and largest.max() <= torch.finfo(torch.float16).max:
                 arrays[name] = rows.half()
+        if encoder.recipe.pixels.search:
+            arrays["regions"] = torch.tensor(look.regions, dtype=torch.float64)
         yield done, {name: rows.cpu().numpy() for name, rows in arrays.items()}
 
 

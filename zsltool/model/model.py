@@ -21,6 +21,7 @@ from zsltool.heads.prototype import Prototype
 from zsltool.metrics import Outcomes
 from zsltool.model.decision import Answers, Decision
 from zsltool.model.memory import Memory
+from zsltool.model.reader import Patches, Reader
 from zsltool.runtime.hardware import Hardware
 
 SCORES_AT_ONCE = 2**21
@@ -58,6 +59,7 @@ class Model(nn.Module):
         self.head = head_type(settings, task).to(hardware.device).eval()
         self.encoder, self.hardware, self.decision = encoder, hardware, Decision()
         self.memory: Memory | None = None
+        self.reader: Reader | None = None
         self._set_classes(classes)
 
     def _set_classes(self, classes: ClassTable) -> None:
@@ -147,6 +149,10 @@ class Model(nn.Module):
             return self.head.eval().embed(features)
         with self.hardware.autocast():
             return self.head.eval().embed(features).float()
+
+    def patches(self, features: Features, pixels: Tensor) -> Patches:
+        """What the reader is given of photographs with these features and pixels."""
+        return Patches.of(features, pixels.numpy(), self.head.task.taps[-1].grid)
 
     def score_tensor(self, embedding: Tensor, among: np.ndarray | None = None) -> Tensor:
         """`scores`, in torch alone."""

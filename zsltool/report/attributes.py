@@ -1,4 +1,4 @@
-"""Predicted against true attributes: bars for a class, and the radial error chart (PSVMA+'s Figure 6)."""
+"""Observed against expected traits: bars for a class, and the radial error chart (PSVMA+'s Figure 6)."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -39,19 +39,19 @@ def _draw_profile(profile: AttributeProfile, names: Sequence[str], shown: np.nda
     tidy(axes, grid="x")
     places = np.arange(len(shown))
     true = axes.barh(places - 0.19, profile.true[shown], 0.36, color="#aab2ba")
-    predicted = axes.barh(places + 0.19, profile.predicted[shown], 0.36, color=BLUE)
+    observed = axes.barh(places + 0.19, profile.observed[shown], 0.36, color=BLUE)
     name_rows(axes, [attribute_label(names[at], 24) for at in shown])
-    legend_above(axes, [(true, "true"), (predicted, "predicted")])
+    legend_above(axes, [(true, "table"), (observed, "observed")])
     axes.figure.suptitle(f"{label(profile.name, 36)} ({seen_word(profile.seen)})", fontsize=TEXT, weight="bold")
 
 
 def profile_panel(profile: AttributeProfile, names: Sequence[str]) -> Panel:
-    """The class's strongest attributes, then the most wrongly predicted of the others."""
+    """The class's strongest attributes, then the most wrongly observed of the others."""
     strongest, others = np.split(np.argsort(-np.abs(profile.true), kind="stable"), [STRONGEST])
-    wrong = others[np.argsort(-np.abs(profile.predicted - profile.true)[others])[:MOST_WRONG]]
+    wrong = others[np.argsort(-np.abs(profile.observed - profile.true)[others])[:MOST_WRONG]]
     shown = np.r_[strongest, wrong]
     draw = partial(_draw_profile, profile, names, shown)
-    return Panel(f"True and predicted attributes of {profile.name}", draw, height=0.8 + 0.25 * len(shown))
+    return Panel(f"Expected and observed traits of {profile.name}", draw, height=0.8 + 0.25 * len(shown))
 
 
 def _sectors(names: Sequence[str]) -> list[tuple[str, list[int]]]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from PIL.Image import Image
@@ -93,12 +93,12 @@ class Confusion:
 
 @dataclass(frozen=True)
 class AttributeProfile:
-    """A class's attributes and the mean prediction for its images: `A` values each, on one scale."""
+    """A class's attributes and the mean of what was observed in its images: `A` values each, on one scale."""
 
     name: str
     seen: bool
     true: np.ndarray
-    predicted: np.ndarray
+    observed: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -111,6 +111,20 @@ class Attributes:
     names: Sequence[str]
     errors: Mapping[str, np.ndarray]
     profiles: Sequence[AttributeProfile] = ()
+
+
+@dataclass(frozen=True)
+class TraitUse:
+    """One trait, or one group of them, such as the colours of the wing."""
+
+    name: str
+    readable: int
+    """How many of its attributes can be read from photographs."""
+    attributes: int
+    skill: float | None
+    """That of its best-read attribute."""
+    help: float | None
+    """By how many percent the error in a class's predicted look grows without it."""
 
 
 @dataclass(frozen=True)
@@ -129,13 +143,62 @@ class Embeddings:
 @dataclass(frozen=True)
 class Candidate:
     name: str
-    score: float
     seen: bool
+    probability: float | None = None
+
+
+Reading = Literal["measured", "estimated", "unreliable"]
+"""How a trait was read: a colour in the pixels, another trait from the tokens, or either with too little skill."""
+
+
+@dataclass(frozen=True)
+class Trait:
+    """One attribute in one photograph. Its values are on the class table's scale, which runs over `span`."""
+
+    name: str
+    expected: tuple[float | None, ...]
+    """Of the prediction and of the runner-up. None for a class without a description."""
+    span: tuple[float, float]
+    reading: Reading | None = None
+    observed: float | None = None
+    evidence: float = 0
+    """Its part of the prediction's lead."""
+    map: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Lead:
+    """The parts of the prediction's lead over the runner-up, in the units of the scores."""
+
+    traits: float
+    look: float
+    handicap: float
+
+    @property
+    def traits_share(self) -> float:
+        """Of the lead before the handicap, from 0 to 1."""
+        total = self.traits + self.look
+        return min(max(self.traits / total, 0), 1) if total > 0 else 0
+
+    @property
+    def decided_by(self) -> Literal["traits", "look", "handicap"]:
+        if self.traits + self.look < 0:
+            return "handicap"
+        return "traits" if self.traits_share >= 0.5 else "look"
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    """A training photograph, and its class's name."""
+
+    path: str
+    name: str
+    photo: Image
 
 
 @dataclass(frozen=True)
 class View:
-    """One granularity or step: `maps` is `K×h×w`, a map for each of the explanation's K attributes."""
+    """One granularity or step of a head: `maps` is `K×h×w`, a map for each of the explanation's K traits."""
 
     caption: str
     maps: np.ndarray
@@ -143,28 +206,24 @@ class View:
 
 @dataclass(frozen=True)
 class Explanation:
-    """Why one image got its class.
-
-    `photo` is whole and upright; the model saw `box` of it, and the maps cover only that. `evidence` has a
-    value for each of the K `attributes`: positive for `predicted`, negative for `runner_up` (None when
-    there is one candidate). `title` names the image, and `truth` its class if that is known.
-    """
+    """Why one image got its class. `photo` is whole and upright, and all maps cover the `box` that the model saw."""
 
     photo: Image
     box: Box
     predicted: Candidate
-    runner_up: Candidate | None
-    attributes: Sequence[str]
-    evidence: np.ndarray
+    runner_up: Candidate
+    lead: Lead
+    traits: Sequence[Trait] = ()
+    lacking: Sequence[Trait] = ()
+    """Those that one of the two classes has, and that the photograph does not show."""
+    is_none: bool = False
+    resemblance: np.ndarray | None = None
+    """A map of what raised the prediction's score."""
+    neighbours: Sequence[Neighbour] = ()
     views: Sequence[View] = ()
+    why_no_traits: str | None = None
     title: str = ""
     truth: str | None = None
-    lesser: Sequence[str] = ()
-    """The attributes that speak for the prediction because it has less of them than the runner-up."""
-
-    @property
-    def labels(self) -> list[str]:
-        return [f"(less) {name}" if name in self.lesser else name for name in self.attributes]
 
 
 @dataclass(frozen=True)
@@ -220,6 +279,8 @@ class Report:
     history: History = field(default_factory=dict)
     classes: Sequence[ClassResult] = ()
     confusions: Sequence[Confusion] = ()
+    traits: Sequence[TraitUse] = ()
+    traits_note: str | None = None
     attributes: Attributes | None = None
     embeddings: Embeddings | None = None
     successes: Sequence[Explanation] = ()

@@ -12,8 +12,10 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from rich.cells import cell_len
 
 from zsltool.errors import UsageError
+from zsltool.report.fonts import add_fallback_fonts
 from zsltool.report.tables import one_line
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
@@ -37,6 +39,8 @@ def label(text: str, width: int = 60, lines: int = 1) -> str:
     What is too long loses its middle, because related names often differ only at their ends.
     """
     text = one_line(text)
+    # Chinese, Japanese and Korean letters are twice as wide.
+    width = max(min(width * len(text) // max(cell_len(text), 1), width), 1)
     room = min(len(text), width * lines)
     shown = text
     while len(wrapped := textwrap.wrap(shown, width)) > lines:
@@ -107,6 +111,7 @@ def figure_of(panels: Sequence[Panel], width: float = COLUMN) -> Figure:
 
 
 def write_figure(figure: Figure, target: Path | BinaryIO, kind: str, **options: Any) -> None:
+    add_fallback_fonts(figure)
     # Publishers refuse matplotlib's default Type 3 fonts, and only this setting chooses TrueType.
     with warnings.catch_warnings(), matplotlib.rc_context({"pdf.fonttype": 42}):
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")

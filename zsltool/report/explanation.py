@@ -1,126 +1,183 @@
-"""One image's prediction, its evidence and its attention maps (PSVMA+'s Figure 7, DPPN's Figure 3).
+"""One photograph's answer, what decided it, and the traits observed in it.
 
-Laid out in inches from the top left, since the height follows from the photograph's shape and the maps.
+One column, as wide as a phone. It is laid out in inches from the top, since its height follows from what it holds.
 """
 
-import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
+from matplotlib.transforms import Affine2D
+from PIL import ImageOps
 
-from zsltool.report.content import Candidate, Explanation
-from zsltool.report.drawing import (
-    BLUE,
-    GREY,
-    INK,
-    RED,
-    SMALL,
-    TEXT,
-    TITLE,
-    attribute_label,
-    label,
-    name_rows,
-    seen_word,
-    tidy,
-)
-from zsltool.report.overlay import fitted, overlay
+from zsltool.report.content import Candidate, Explanation, Trait, View
+from zsltool.report.drawing import BLUE, FAINT, GREY, INK, RED, SMALL, TEXT, TITLE, label
+from zsltool.report.overlay import fitted, overlay, peak, spotlight
+from zsltool.report.verdict import expected_by, spoken, verdict
 
-WIDTH, MARGIN, GAP, LINE = 7.2, 0.1, 0.06, 0.19
-PHOTO_WIDTH, PHOTO_HEIGHT, BAR = 2.7, 2.3, 0.27
-NAMES_HEIGHT, MAP_HEIGHT, CAPTION_HEIGHT, MOST_COLUMNS = 0.36, 1.7, 0.26, 6
+WIDTH, MARGIN, GAP = 3.6, 0.1, 0.06
+INNER = WIDTH - 2 * MARGIN
+MAP_SIDE, BAR_WIDTH, BAR_PITCH = 1.05, 0.7, 0.16
+_READINGS = {
+    "measured": "Measured in the pixels at the ring",
+    "estimated": "Inferred from the bright area",
+    "unreliable": "Not reliably readable, so no reason",
+    None: "Not read from the photograph",
+}
 
 
-def _axes(figure: Figure, left: float, top: float, width: float, height: float) -> Axes:
-    tall = figure.get_figheight()
-    return figure.add_axes((left / WIDTH, 1 - (top + height) / tall, width / WIDTH, height / tall))
+class _Column:
+    """A figure that grows downwards. `top` is where the next thing goes."""
+
+    def __init__(self) -> None:
+        self.figure, self.top = Figure((WIDTH, 1)), MARGIN
+        self._flip = Affine2D()
+        self.inches = self._flip + self.figure.dpi_scale_trans
+        self._pictures: list[tuple[np.ndarray, float, float, float, float]] = []
+
+    def write(
+        self, text: str, left: float = MARGIN, width: float = INNER, size: float = TEXT, lines: int = 1, **style: Any
+    ) -> None:
+        letter = size / 72 * (0.65 if style.get("weight") else 0.57)
+        for line in label(text, int(width / letter), lines).split("\n"):
+            self.top += 1.3 * size / 72
+            self.figure.text(left, self.top - 0.3 * size / 72, line, transform=self.inches, fontsize=size, **style)
+
+    def picture(self, pixels: np.ndarray, left: float, side: float) -> tuple[float, float]:
+        """Within a square of this side. Returns its width and height, and leaves `top` as it is."""
+        height, width = side * np.array(pixels.shape[:2]) / max(pixels.shape[:2])
+        self._pictures.append((pixels, left, self.top, width, height))
+        return width, height
+
+    def box(self, left: float, top: float, width: float, height: float, colour: str) -> None:
+        self.figure.add_artist(Rectangle((left, top), width, height, transform=self.inches, color=colour, linewidth=0))
+
+    def ring(self, x: float, y: float) -> None:
+        style: dict[str, Any] = {"marker": "o", "markersize": 14, "fillstyle": "none", "color": "#00e5ff"}
+        self.figure.add_artist(Line2D([x], [y], transform=self.inches, **style))
+
+    def heading(self, text: str) -> None:
+        self.box(MARGIN, self.top + GAP, INNER, 0.01, FAINT)
+        self.top += 2 * GAP
+        self.write(text, lines=2, weight="bold")
+
+    def finished(self) -> Figure:
+        tall = self.top + MARGIN
+        self.figure.set_figheight(tall)
+        self._flip.scale(1, -1).translate(0, tall)
+        for pixels, left, top, width, height in self._pictures:
+            axes = self.figure.add_axes((left / WIDTH, 1 - (top + height) / tall, width / WIDTH, height / tall))
+            axes.imshow(pixels, aspect="auto", interpolation="none")
+            axes.set_axis_off()
+        return self.figure
 
 
-def _write(figure: Figure, left: float, bottom: float, text: str, size: float = TEXT, **style: Any) -> None:
-    figure.text(left / WIDTH, 1 - bottom / figure.get_figheight(), text, fontsize=size, va="bottom", **style)
+def _name(name: str) -> str:
+    return name.replace("_", " ")
 
 
-def _show(axes: Axes, pixels: np.ndarray) -> None:
-    axes.imshow(pixels, extent=(0, pixels.shape[1], pixels.shape[0], 0), interpolation="none")
-    axes.set(anchor="NW", autoscale_on=False)
-    axes.set_axis_off()
+def _percent(probability: float) -> str:
+    return "over 99%" if probability > 0.99 else "under 1%" if probability < 0.01 else f"{probability:.0%}"
 
 
-def _heading(explanation: Explanation) -> list[tuple[str, str, str]]:
-    """The lines over the evidence: each one's role, text and colour."""
+def _candidate(column: _Column, role: str, candidate: Candidate, colour: str, with_probability: bool) -> None:
+    column.write(f"{role}: {_name(candidate.name)}", size=TITLE, lines=2, color=colour, weight="bold")
+    facts = ["seen in training" if candidate.seen else "unseen in training"]
+    if with_probability and candidate.probability is not None:
+        facts.insert(0, f"probability {_percent(candidate.probability)}")
+    column.write(", ".join(facts), size=SMALL, color=GREY)
 
-    def describe(candidate: Candidate) -> str:
-        score = f"{candidate.score:.3g}" + " after γ" * candidate.seen
-        return f"{label(candidate.name, 32)} ({seen_word(candidate.seen)}, {score})"
 
-    lines = [("Predicted", describe(explanation.predicted), BLUE)]
-    if explanation.runner_up:
-        lines.append(("Runner-up", describe(explanation.runner_up), RED))
+def _answer(column: _Column, explanation: Explanation) -> None:
+    if explanation.title:
+        column.write(explanation.title, size=SMALL, color=GREY)
+    if is_none := explanation.is_none:
+        column.write("Answer: none of these", size=TITLE, weight="bold")
+    _candidate(column, "Closest" if is_none else "Answer", explanation.predicted, BLUE, not is_none)
+    _candidate(column, "Runner-up", explanation.runner_up, RED, not is_none)
     if explanation.truth is not None:
-        lines.append(("True class", label(explanation.truth, 50), INK))
-    return lines
+        column.write(f"True class: {_name(explanation.truth)}", size=TITLE, lines=2, weight="bold")
 
 
-def _draw_photo(axes: Axes, explanation: Explanation) -> None:
-    photo, box = fitted(explanation.photo, explanation.box, 700)
-    _show(axes, overlay(photo, box))
-    left, top, right, bottom = box
-    axes.add_patch(Rectangle((left, top), right - left, bottom - top, fill=False, color="white", linewidth=0.8))
+def _pictures(column: _Column, pictures: Sequence[tuple[np.ndarray, str]], across: int) -> None:
+    """Rows of pictures, each over its caption."""
+    side = (INNER + GAP) / across - GAP
+    for start in range(0, len(pictures), across):
+        top, bottom = column.top + GAP, column.top
+        for place, (pixels, caption) in enumerate(pictures[start : start + across]):
+            column.top, left = top, MARGIN + place * (side + GAP)
+            column.top = top + column.picture(pixels, left, side)[1] + GAP / 3
+            column.write(caption, left, side - GAP, SMALL, lines=2, color=GREY)
+            bottom = max(bottom, column.top)
+        column.top = bottom
 
 
-def _draw_evidence(axes: Axes, explanation: Explanation) -> None:
-    evidence = np.nan_to_num(explanation.evidence)
-    meaning = "Evidence for the prediction (+)" + (" or runner-up (−)" if explanation.runner_up else "")
-    tidy(axes, grid="x")
-    axes.set_xlabel(meaning, fontsize=SMALL)
-    bars = axes.barh(np.arange(len(evidence)), evidence, 0.62, color=np.where(evidence >= 0, BLUE, RED))
-    name_rows(axes, [attribute_label(name, 26) for name in explanation.labels])
-    low, high = evidence.min(initial=0), evidence.max(initial=0)
-    room = 0.35 * (high - low) or 1
-    places = max(0, 1 - math.floor(math.log10(room)))
-    values = [f"{value:+z.{places}f}".replace("-", "−") for value in evidence]
-    axes.bar_label(bars, values, padding=2, fontsize=SMALL)
-    axes.set_xlim(low - room * (low < 0), high + room)
-    axes.locator_params(axis="x", nbins=5)
-    axes.axvline(0, color=GREY, linewidth=0.6)
-    axes.spines["left"].set_visible(False)
+def _photographs(column: _Column, explanation: Explanation) -> None:
+    photo, box = fitted(explanation.photo, explanation.box, 500)
+    is_whole = np.allclose(box, (0, 0, *photo.size), atol=1)
+    pictures = [(overlay(photo, box), "The photograph" if is_whole else "The faded part was not used")]
+    if explanation.resemblance is not None:
+        pictures.append((overlay(photo, box, explanation.resemblance), "Bright: what most raised the answer's score"))
+    _pictures(column, pictures, across=2)
+
+
+def _bar(column: _Column, text: str, value: float | None, span: tuple[float, float], colour: str) -> None:
+    left, top = MARGIN + MAP_SIDE + GAP, column.top
+    if value is not None:
+        column.box(left, top + 0.025, BAR_WIDTH, 0.1, FAINT)
+        column.box(left, top + 0.025, BAR_WIDTH * (value - span[0]) / (span[1] - span[0] or 1), 0.1, colour)
+        left += BAR_WIDTH + GAP
+        column.write(text, left, WIDTH - left - GAP, SMALL, color=colour)
+        column.top = top + BAR_PITCH
+
+
+def _trait(column: _Column, explanation: Explanation, trait: Trait) -> None:
+    column.top = top = column.top + GAP
+    photo, box = fitted(explanation.photo, explanation.box, 320)
+    if trait.map is None or trait.reading != "measured":
+        height = column.picture(overlay(photo, box, trait.map), MARGIN, MAP_SIDE)[1]
+    else:
+        width, height = column.picture(spotlight(photo, box, trait.map), MARGIN, MAP_SIDE)
+        x, y = peak(trait.map, box)
+        column.ring(MARGIN + width * x / photo.width, top + height * y / photo.height)
+    left, room = MARGIN + MAP_SIDE + GAP, INNER - MAP_SIDE - GAP
+    column.write(spoken(trait.name), left, room, lines=2, weight="bold")
+    column.write(_READINGS[trait.reading], left, room, SMALL, color=GREY)
+    column.top += GAP / 2
+    _bar(column, "this photograph", trait.observed, trait.span, INK)
+    _bar(column, _name(explanation.predicted.name), trait.expected[0], trait.span, BLUE)
+    _bar(column, _name(explanation.runner_up.name), trait.expected[1], trait.span, RED)
+    column.top = max(column.top, top + height)
+
+
+def _views(column: _Column, explanation: Explanation, views: Sequence[View], trait: int) -> None:
+    """PSVMA+'s Figure 7 and DPPN's Figure 3."""
+    photo, box = fitted(explanation.photo, explanation.box, 320)
+    _pictures(column, [(overlay(photo, box, view.maps[trait]), view.caption) for view in views], across=3)
 
 
 def explanation_figure(explanation: Explanation) -> Figure:
-    """The photograph beside the evidence, over a row of maps for each view. Many attributes wrap."""
-    count, views, heading = len(explanation.attributes), explanation.views, _heading(explanation)
-    shape = explanation.photo.height / explanation.photo.width
-    blocks = math.ceil(count / MOST_COLUMNS) if views else 0
-    columns = math.ceil(count / blocks) if blocks else 1
-    pitch = (WIDTH - 2 * MARGIN + GAP) / max(columns, 4)
-    map_height = min((pitch - GAP) * shape, MAP_HEIGHT)
-    block_height = NAMES_HEIGHT + len(views) * (map_height + CAPTION_HEIGHT)
-
-    top = MARGIN + (LINE + MARGIN if explanation.title else 0)
-    bars_top, bars_height = top + len(heading) * LINE + 2 * GAP, BAR * max(count, 1)
-    maps_top = max(bars_top + bars_height + 2.2 * LINE, top + min(PHOTO_WIDTH * shape, PHOTO_HEIGHT))
-    figure = Figure((WIDTH, maps_top + blocks * block_height + MARGIN))
-
-    if explanation.title:
-        _write(figure, MARGIN, top - MARGIN, label(explanation.title, 90), TITLE)
-    _draw_photo(_axes(figure, MARGIN, top, PHOTO_WIDTH, maps_top - top), explanation)
-    left = PHOTO_WIDTH + 3 * MARGIN
-    for at, (role, text, colour) in enumerate(heading, 1):
-        _write(figure, left, top + at * LINE - GAP, role, color=colour, weight="bold")
-        _write(figure, left + 0.8, top + at * LINE - GAP, text)
-    _draw_evidence(_axes(figure, left + 1.6, bars_top, WIDTH - left - 1.6 - 2 * MARGIN, bars_height), explanation)
-
-    photo, box = fitted(explanation.photo, explanation.box, 400)
-    for at, name in enumerate(explanation.labels if views else ()):
-        block, column = divmod(at, columns)
-        left, top = MARGIN + column * pitch, maps_top + block * block_height + NAMES_HEIGHT
-        colour = RED if explanation.evidence[at] < 0 else BLUE
-        _write(figure, left, top - GAP / 2, attribute_label(name, int(pitch * 17)), SMALL, color=colour)
-        for view in views:
-            _show(_axes(figure, left, top, pitch - GAP, map_height), overlay(photo, box, view.maps[at]))
-            top += map_height + CAPTION_HEIGHT
-            if column == 0:
-                _write(figure, left, top - CAPTION_HEIGHT + 0.14, label(view.caption, 120), SMALL)
-    return figure
+    column = _Column()
+    _answer(column, explanation)
+    _photographs(column, explanation)
+    column.top += GAP
+    column.write(verdict(explanation), lines=6)
+    if explanation.traits:
+        column.heading("Observed, and what the table expects")
+    for at, trait in enumerate(explanation.traits):
+        _trait(column, explanation, trait)
+        _views(column, explanation, explanation.views, at)
+    if explanation.lacking:
+        column.heading("Looked for, and not seen")
+    for trait in explanation.lacking:
+        name = expected_by(explanation, trait)
+        colour = BLUE if name == explanation.predicted.name else RED
+        column.write(f"{spoken(trait.name)} (expected of {_name(name)})", size=SMALL, lines=2, color=colour)
+    if explanation.neighbours:
+        column.heading("The nearest training photographs")
+        squares = [(ImageOps.pad(each.photo, (300, 300), color="white"), each) for each in explanation.neighbours]
+        _pictures(column, [(np.asarray(square), _name(each.name)) for square, each in squares], across=3)
+    return column.finished()

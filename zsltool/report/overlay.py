@@ -21,6 +21,14 @@ def place_map(attention: np.ndarray, size: tuple[int, int], box: Box) -> np.ndar
     return np.array(placed)
 
 
+def peak(attention: np.ndarray, box: Box) -> tuple[float, float]:
+    """The x and y of a map's brightest point, in the pixels of `box`."""
+    fine = place_map(attention, size := (5 * attention.shape[1], 5 * attention.shape[0]), (0, 0, *size))
+    row, column = np.unravel_index(fine.argmax(), fine.shape)
+    left, top, right, bottom = box
+    return float(left + (right - left) * (column + 0.5) / size[0]), float(top + (bottom - top) * (row + 0.5) / size[1])
+
+
 def fitted(photo: Image.Image, box: Box, side: int) -> tuple[Image.Image, Box]:
     """The photograph in RGB with its longer side `side` pixels, and where the box then lies."""
     scale = side / max(photo.size)
@@ -28,6 +36,14 @@ def fitted(photo: Image.Image, box: Box, side: int) -> tuple[Image.Image, Box]:
     left, top, right, bottom = box
     x, y = width / photo.width, height / photo.height
     return photo.convert("RGB").resize((width, height)), (left * x, top * y, right * x, bottom * y)
+
+
+def spotlight(photo: Image.Image, box: Box, attention: np.ndarray) -> np.ndarray:
+    """An RGB photograph's pixels, in their own colours where the map is high, and dimmed to grey elsewhere."""
+    light = np.nan_to_num(place_map(attention / (attention.max() or 1), photo.size, box))
+    light = (4 * light - 0.3).clip(0, 1)[..., None]
+    dimmed = 35 + 0.3 * np.asarray(ImageOps.grayscale(photo))[..., None]
+    return (light * np.asarray(photo) + (1 - light) * dimmed).round().astype(np.uint8)
 
 
 def overlay(photo: Image.Image, box: Box, attention: np.ndarray | None = None) -> np.ndarray:

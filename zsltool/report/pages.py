@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 
 from zsltool.report.ablation import ablation_panels
 from zsltool.report.attributes import profile_panel, radial_figure
-from zsltool.report.content import METRICS, Ablation, Attributes, ClassResult, Explanation, Report
+from zsltool.report.content import METRICS, Ablation, Attributes, ClassResult, Explanation, Report, TraitUse
 from zsltool.report.curves import curve_panels
 from zsltool.report.drawing import figure_of, seen_word, write_figure
 from zsltool.report.embeddings import embedding_figure
@@ -19,6 +19,7 @@ from zsltool.report.explanation import explanation_figure
 from zsltool.report.history import history_panels
 from zsltool.report.sweep import sweep_panels
 from zsltool.report.tables import Table
+from zsltool.report.verdict import spoken, verdict
 
 
 def _data_url(stream: io.BytesIO, kind: str) -> str:
@@ -33,7 +34,7 @@ def _vector(figure: Figure) -> str:
 def _explained(explanation: Explanation) -> str:
     # As SVG its photographs would be lossless, and ten times the size.
     quality = {"quality": 88, "subsampling": 0}
-    write_figure(explanation_figure(explanation), stream := io.BytesIO(), "jpeg", dpi=200, pil_kwargs=quality)
+    write_figure(explanation_figure(explanation), stream := io.BytesIO(), "jpeg", dpi=220, pil_kwargs=quality)
     return _data_url(stream, "jpeg")
 
 
@@ -51,6 +52,18 @@ def _class_table(classes: Sequence[ClassResult]) -> Table:
 def _error_table(attributes: Attributes) -> Table:
     rows = sorted(zip(attributes.names, *attributes.errors.values(), strict=True), key=lambda row: -sum(row[1:]))
     return Table(("Attribute", *attributes.errors), rows, number_format=".3f")
+
+
+def _trait_table(traits: Sequence[TraitUse]) -> Table:
+    def seen(trait: TraitUse) -> str:
+        return f"{trait.readable} of {trait.attributes}" if trait.attributes > 1 else "yes" if trait.readable else "no"
+
+    def advice(trait: TraitUse) -> str | None:
+        return None if trait.help is None else "helps" if trait.help > 0 else "could go"
+
+    ranked = sorted(traits, key=lambda trait: (-(trait.help or 0), -(trait.skill or 0)))
+    rows = [(spoken(trait.name), seen(trait), trait.skill, trait.help, advice(trait)) for trait in ranked]
+    return Table(("Trait", "Visible", "Skill", "Help", "Use"), rows, number_format=".2f")
 
 
 def _render(template: str, **content: Any) -> str:
@@ -75,7 +88,9 @@ def _render(template: str, **content: Any) -> str:
         radial_figure=radial_figure,
         sweep_panels=sweep_panels,
         thumbnail=_thumbnail,
+        trait_table=_trait_table,
         vector=_vector,
+        verdict=verdict,
     )
     page = environment.get_template(template).render(content)
     # A name taken from a folder can hold bytes that are not UTF-8.

@@ -21,7 +21,7 @@ from zsltool.data.images import find_images
 from zsltool.data.record import ImageRef
 from zsltool.errors import UsageError, ZslError
 from zsltool.features.arrays import array_names
-from zsltool.features.encoder import Decoded, Photograph
+from zsltool.features.encoder import Decoded, Encoder, Photograph
 from zsltool.features.sets import POOLED_BATCH
 from zsltool.model.model import Model
 from zsltool.runtime.hardware import memory_advice
@@ -43,6 +43,8 @@ class Embedded(NamedTuple):
     keys: np.ndarray
     """Content keys. Empty for a picture that came from no file."""
     embeddings: Tensor
+    observed: np.ndarray
+    """What the run's reader saw of each attribute, (B, A). Without a reader it has no columns."""
 
 
 def as_inputs(given: Input | Iterable[Input]) -> Iterable[Input]:
@@ -83,7 +85,8 @@ def _embed_vectors(model: Model, inputs: Iterable[Input]) -> Iterator[Embedded]:
         for part in chunks(np.arange(len(matrix)), POOLED_BATCH):
             features = Features([], [model.hardware.to_device(torch.from_numpy(matrix[part, None]))])
             names = [str(first + row).join(name.rsplit("{}", 1)) for row in part.tolist()]
-            yield Embedded((start + part).tolist(), names, vectors.row_keys(matrix[part]), model.embed(features).cpu())
+            keys, embeddings = vectors.row_keys(matrix[part]), model.embed(features).cpu()
+            yield Embedded((start + part).tolist(), names, keys, embeddings, np.zeros((len(part), 0)))
         start += len(matrix)
 
 
@@ -109,6 +112,13 @@ def _key(photograph: Photograph) -> bytes:
     return b""
 
 
+def _embedded_and_observed(model: Model, encoder: Encoder, decoded: Decoded) -> Tensor:
+    look = encoder.look(decoded)
+    embeddings = model.embed(features := encoder.features_of(look.maps))
+    observed = [model.reader.observe(model.patches(features, look.pixels))] if model.reader else []
+    return torch.cat([embeddings, *observed], 1).cpu()
+
+
 def _embed_photographs(
     model: Model,
     run: RunFolder,
@@ -118,7 +128,9 @@ def _embed_photographs(
 ) -> Iterator[Embedded]:
     encoder, hardware = model.encoder, model.hardware
     assert encoder
-    recipe = Recipe.of_vectors(model.embedding_size, "embeddings", f"{run.embedding_key}-{hardware.precision}")
+    # An image's row in the cache is its embedding, then the traits observed in it.
+    size, traits = model.embedding_size, len(model.reader.places) if model.reader else 0
+    recipe = Recipe.of_vectors(size + traits, "embeddings", f"{run.embedding_key}-{hardware.precision}")
     (array,), entry = array_names(recipe, tokens=False), cache.entry(recipe) if cache else None
     stored = Rows(entry.folder, recipe, np.zeros(0, KEY)) if entry else None
 
@@ -136,14 +148,15 @@ def _embed_photographs(
         for names, keys, known, embeddings, decoded in prefetch(load, batches, loading_threads(hardware.device)):
             problems += decoded.problems
             if len(new := np.flatnonzero(~known)[decoded.readable]):
-                embeddings[new] = model.embed(encoder.features(decoded)).cpu()
+                embeddings[new] = _embedded_and_observed(model, encoder, decoded)
             if entry and len(kept := new[keys[new] != b""]):
                 with suppress(PermissionError):  # A cache that cannot be written costs only time.
                     entry.create(recipe)
                     writer = writer or stack.enter_context(entry.writer())
                     writer.add(keys[kept], {array: embeddings[kept, None].numpy()})
             if len(good := np.union1d(np.flatnonzero(known), new)):
-                yield Embedded((start + good).tolist(), [names[i] for i in good], keys[good], embeddings[good])
+                places, observed = (start + good).tolist(), embeddings[good, size:].numpy()
+                yield Embedded(places, [names[i] for i in good], keys[good], embeddings[good, :size], observed)
             start, reused = start + len(names), reused + int(known.sum())
     if reused:
         say(f"Reused the features of {reused} of {start} photographs.")

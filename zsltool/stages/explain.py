@@ -1,28 +1,31 @@
-"""explain: an image → its class, the attributes that decided it, and where the model looked."""
+"""explain: an image → its class, what decided it, and the traits observed in it."""
 
 import difflib
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
-
-import numpy as np
-import torch
 
 from zsltool.config.overrides import as_list
 from zsltool.config.workspace import Location, Workspace
 from zsltool.console import progress
-from zsltool.data.images import find_images, open_image
+from zsltool.data.images import find_images
 from zsltool.data.problems import Problems
 from zsltool.data.record import ImageRef
 from zsltool.data.tables import name_key
 from zsltool.errors import UsageError, ZslError
+from zsltool.heads.base import Head
 from zsltool.report import content
 from zsltool.report.drawing import FIGURE_SUFFIXES, save_figure
 from zsltool.report.explanation import explanation_figure
-from zsltool.stages.predict import Classifier, load
+from zsltool.report.overlay import peak
+from zsltool.report.verdict import expected_by, verdict
+from zsltool.stages.explainer import Explainer
+from zsltool.stages.neighbours import TrainingPhotographs
+from zsltool.stages.predict import load
 from zsltool.store.outputs import Outputs
 
-ATTRIBUTES_SHOWN, MOST_ATTRIBUTES = 5, 36
+MOST_ATTRIBUTES = 36
 
 
 def find_attributes(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
@@ -40,39 +43,29 @@ def find_attributes(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
     return list(dict.fromkeys(found))
 
 
-def explanation(
-    classifier: Classifier, image: ImageRef, attributes: Sequence[int] = (), truth: str | None = None
-) -> content.Explanation:
-    """Without `attributes`, those that most separate the prediction from the runner-up, either way."""
-    table, reader, photo = classifier.classes, classifier.reader, open_image(image)
-    model, encoder = classifier.model, classifier.model.encoder
-    assert encoder
-    look = encoder.look(encoder.decode([image]))
-    features, (left, top, right, bottom) = encoder.features_of(look.maps), look.regions[0]
-    scores = model.scores(embedding := model.embed(features))
-    calibrated = model.answers(embedding, scores).scores[0]
-    first, second = np.argsort(-calibrated, kind="stable")[:2]
-    difference = reader.deviations[first] - reader.deviations[second]
-    evidence = reader.directions(scores)[0] * difference
-    strongest = np.argsort(-np.abs(evidence), kind="stable")[:ATTRIBUTES_SHOWN].tolist()
-    shown = list(attributes) or sorted(strongest, key=lambda at: -evidence[at])
-    with torch.no_grad(), model.hardware.autocast():
-        views = model.head.views(features, model.attributes)
-    predicted, runner_up = (
-        content.Candidate(table.names[row], float(calibrated[row]), bool(table.seen[row])) for row in (first, second)
-    )
-    return content.Explanation(
-        photo,
-        (left * photo.width, top * photo.height, right * photo.width, bottom * photo.height),
-        predicted,
-        runner_up,
-        [table.attribute_names[at] for at in shown],
-        evidence[shown],
-        [content.View(view.caption, view.maps[shown].float().cpu().numpy()) for view in views],
-        image.path.name,
-        truth,
-        [table.attribute_names[at] for at in shown if difference[at] < 0 < evidence[at]],
-    )
+def _item(found: content.Explanation) -> dict[str, Any]:
+    """What `explain --json` says of one photograph."""
+    read, lead = [trait for trait in found.traits if trait.reading], found.lead
+    return {
+        "answer": None if found.is_none else found.predicted.name,
+        "predicted": found.predicted.name,
+        "probability": found.predicted.probability,
+        "runner_up": found.runner_up.name,
+        "verdict": verdict(found),
+        "decided_by": None if found.is_none else lead.decided_by,
+        "lead": asdict(lead),
+        "evidence": {trait.name: trait.evidence for trait in read},
+        "observed": {trait.name: trait.observed for trait in read},
+        "expected": {trait.name: list(trait.expected) for trait in found.traits},
+        "reading": {trait.name: trait.reading for trait in read},
+        "where": {
+            trait.name: [round(along, 1) for along in peak(trait.map, found.box)]
+            for trait in found.traits
+            if trait.map is not None
+        },
+        "lacking": {trait.name: expected_by(found, trait) for trait in found.lacking},
+        "nearest": [{"image": each.path, "class": each.name} for each in found.neighbours],
+    }
 
 
 def _targets(paths: Sequence[Path], out: Path, kind: str) -> list[Path]:
@@ -99,6 +92,7 @@ def explain(
     out: Location = None,
     format: str = "png",
     attributes: Sequence[str] = (),
+    views: bool = False,
     add_classes: Location = None,
     overwrite: bool = False,
     device: str = "auto",
@@ -113,24 +107,19 @@ def explain(
     if classifier.model.encoder is None:
         raise ZslError(f"{classifier.run.name} was trained on given vectors, and `explain` needs images.")
     chosen = find_attributes(as_list(attributes), classifier.classes.attribute_names)
+    if views and type(classifier.model.head).views is Head.views:
+        raise UsageError(f"{classifier.run.plan.method} has no attention maps of its own. Leave out --views.")
     targets = _targets(paths, Path(out or "explanations"), format)
     outputs, results, problems = Outputs("explain", overwrite), [], Problems()
     outputs.check(*targets)
+    explainer = Explainer(classifier, TrainingPhotographs.of(classifier.run, None, workspace or Workspace()), views)
     with progress("Explaining", len(paths)) as advance:
         for path, target in zip(paths, targets, strict=True):
             with problems.gathered():
-                found = explanation(classifier, ImageRef(path), chosen)
+                found = explainer(ImageRef(path), chosen)
                 with outputs.writing(target) as partial:
                     save_figure(explanation_figure(found), partial)
-                results.append(
-                    {
-                        "image": str(path),
-                        "figure": str(target),
-                        "predicted": found.predicted.name,
-                        "runner_up": found.runner_up and found.runner_up.name,
-                        "evidence": dict(zip(found.attributes, found.evidence.tolist(), strict=True)),
-                    }
-                )
+                results.append({"image": str(path), "figure": str(target)} | _item(found))
             advance(1)
     problems.raise_any()
     return results

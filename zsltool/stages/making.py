@@ -17,6 +17,7 @@ from zsltool.model.decision import Decision
 from zsltool.model.model import Model
 from zsltool.protocol.calibration import Calibration, calibrate
 from zsltool.protocol.fitting import Fitter, require_descriptions
+from zsltool.protocol.reading import fit_reader
 from zsltool.protocol.splits import final_split
 from zsltool.runtime.hardware import Hardware, memory_advice
 from zsltool.stages.planning import Imported, Origin, claimed, make_plan
@@ -24,7 +25,7 @@ from zsltool.stages.requests import Request
 from zsltool.store import files
 from zsltool.store.fits import Fits, inherit_fit, read_fit, write_fit
 from zsltool.store.records import FINAL, Plan, Record, calibration_fit
-from zsltool.store.run import BACKBONE, EMBEDDINGS, POOLED, RunFolder
+from zsltool.store.run import BACKBONE, EMBEDDINGS, POOLED, READER, RunFolder
 from zsltool.store.runs import Runs
 
 _MEMORY_ADVICE = (
@@ -122,6 +123,8 @@ def _complete(run: RunFolder, plan: Plan, fitter: Fitter, settings: RunSettings,
     inherit_fit(run, kept, FINAL) if kept else write_fit(run, FINAL, model.trained_state())
     decision = calibration.decision_for(model, fitter)
     outcomes = _test(run, fitter, model.with_decision(**decision.model_dump()))
+    if reader := fit_reader(data, fitter.features, plan.recipe):
+        run.write_arrays(READER, **{name: tensor.numpy() for name, tensor in reader._asdict().items()})
     run.finish(
         Record(
             plan=plan,

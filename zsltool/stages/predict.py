@@ -16,8 +16,8 @@ from zsltool.data.encoding import readable
 from zsltool.data.readings import other_names
 from zsltool.data.record import ClassTable
 from zsltool.errors import UsageError, ZslError
-from zsltool.heads.evidence import AttributeReader
 from zsltool.model.model import Model
+from zsltool.model.reasons import Traits
 from zsltool.stages.embedding import Embedded, Input, as_inputs, embed_inputs
 from zsltool.stages.evaluate import require_finite_gamma
 from zsltool.stages.inputs import list_problems
@@ -48,17 +48,32 @@ class Classifier:
         self.model = self.model.with_decision(gamma=require_finite_gamma(value), gamma_source="given")
 
     @cached_property
-    def reader(self) -> AttributeReader:
-        return AttributeReader(self.classes.attributes)
+    def traits(self) -> Traits | None:
+        return Traits(self.classes, self.model.reader) if self.model.reader else None
 
-    @cached_property
-    def _readable(self) -> np.ndarray:
-        return readable(self.classes.encoding)
+    @property
+    def why_no_traits(self) -> str | None:
+        """What to tell the user, if this run can give no trait as a reason."""
+        if self.traits:
+            is_any = self.traits.is_reliable.any()
+            return None if is_any else "No trait could be read from photographs of held-out classes, so none is given."
+        recipe = self.run.plan.recipe
+        if not readable(self.classes.encoding).any():
+            cause = "its table has only text or vectors"
+        elif not recipe.has_backbone:
+            cause = "it was trained on given vectors"
+        elif not recipe.has_tokens:
+            cause = "its features have no token maps. Extract them without --storage pooled, and train again"
+        elif self.run.format == 1:
+            cause = "an earlier zsltool made it. Train it again for those"
+        else:
+            cause = "it has too few described classes with photographs"
+        return f"This run names no traits, because {cause}."
 
     def add_classes(self, table: str | os.PathLike[str]) -> Self:
         """Also recognise the classes of this .csv or .xlsx table. The run folder is not changed."""
         self.model = self.model.with_classes(add_classes(self.classes, Path(table)))
-        vars(self).pop("reader", None)
+        vars(self).pop("traits", None)
         return self
 
     def embeddings(self, images: Input | Iterable[Input]) -> Generator[Embedded, None, None]:
@@ -101,10 +116,11 @@ class Classifier:
                 yield from self._items(batch, top, min_probability or 0)
 
     def _items(self, batch: Embedded, top: int, min_probability: float) -> Iterator[dict[str, Any]]:
-        answers = self.model.answers(batch.embeddings, scores := self.model.scores(batch.embeddings))
+        answers = self.model.answers(batch.embeddings)
         named = [column for column in self.classes.encoding if "names" in column]
         is_calibrated = self.model.decision.temperature is not None
-        for image, (name, direction) in enumerate(zip(batch.names, self.reader.directions(scores), strict=True)):
+        for image, (name, observed) in enumerate(zip(batch.names, batch.observed, strict=True)):
+            is_none = bool(answers.is_none[image])
             rows = np.argsort(-answers.scores[image], kind="stable")[:top]
             predictions = [
                 {
@@ -112,20 +128,18 @@ class Classifier:
                     "score": float(answers.scores[image, row]),
                     "probability": float(answers.probabilities[image, row]) if is_calibrated else None,
                     "seen": bool(self.classes.seen[row]),
-                    "attributes": self._reasons(row, direction),
+                    "attributes": [] if is_none else self._reasons(row, observed),
                 }
                 | ({"other_names": others} if (others := other_names(named, self.classes.names[row])) else {})
                 for row in rows
             ]
-            is_none = bool(answers.is_none[image])
             is_unsure = not is_none and bool(answers.probabilities[image, rows[0]] < min_probability)
             answer = None if is_none or is_unsure else predictions[0]["class"]
             yield {"image": name, "answer": answer, "unsure": is_unsure, "predictions": predictions}
 
-    def _reasons(self, row: int, direction: np.ndarray) -> list[str]:
-        # An attribute speaks for a class if the class has more of it than most, and so has the image.
-        support = direction * self.reader.deviations[row].clip(0) * self._readable
-        return [self.classes.attribute_names[a] for a in np.argsort(-support)[:ATTRIBUTES_NAMED] if support[a] > 0]
+    def _reasons(self, row: int, observed: np.ndarray) -> list[str]:
+        found = self.traits.reasons(observed, row, ATTRIBUTES_NAMED) if self.traits else []
+        return [self.classes.attribute_names[attribute] for attribute in found]
 
 
 def load(

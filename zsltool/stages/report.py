@@ -19,10 +19,12 @@ from zsltool.report.drawing import FIGURE_SUFFIXES, save_figure
 from zsltool.report.pages import ablation_page, report_page
 from zsltool.stages.ablation_exports import ablation_content
 from zsltool.stages.evaluate import Evaluation, evaluation, weak_classes_note
-from zsltool.stages.explain import explanation
+from zsltool.stages.explainer import Explainer
 from zsltool.stages.inputs import run_source
+from zsltool.stages.neighbours import TrainingPhotographs
 from zsltool.stages.predict import Classifier, load
 from zsltool.stages.sweep import curve_content
+from zsltool.stages.trait_reports import observed_traits, trait_uses
 from zsltool.store.ablations import Ablations
 from zsltool.store.cache import Cache
 from zsltool.store.fits import read_test_embeddings
@@ -84,7 +86,8 @@ def _content(
     predictions = outcomes.predictions(result.gamma)
     accuracies, counts = class_accuracies(predictions, outcomes.labels, len(table.names))
     photos, missing = _test_images(run, dataset, workspace)
-    random = np.random.default_rng(0)
+    training = TrainingPhotographs.of(run, dataset, workspace) if photos or classifier.traits else None
+    random, explainer = np.random.default_rng(0), Explainer(classifier, training) if photos else None
 
     def explained(among: np.ndarray) -> list[content.Explanation]:
         """Images of different classes, unseen ones first."""
@@ -92,7 +95,7 @@ def _content(
         images = images[np.isin(images, list(photos))]
         images = random.permutation(images[np.unique(outcomes.labels[images], return_index=True)[1]])
         images = images[np.argsort(table.seen[outcomes.labels[images]], kind="stable")][:EXAMPLES]
-        return [explanation(classifier, photos[i], truth=table.names[outcomes.labels[i]]) for i in images.tolist()]
+        return [explainer(photos[i], truth=table.names[outcomes.labels[i]]) for i in images.tolist() if explainer]
 
     return content.Report(
         title=run.title,
@@ -105,7 +108,9 @@ def _content(
             for name, seen, count, accuracy in zip(table.names, table.seen, counts, accuracies, strict=True)
         ],
         confusions=_confusions(outcomes.labels, predictions, table, photos),
-        attributes=_attributes(classifier, outcomes, random) if len(predictions) else None,
+        traits=trait_uses(classifier, training),
+        traits_note=classifier.why_no_traits,
+        attributes=observed_traits(classifier, outcomes.labels, photos),
         embeddings=_embeddings(classifier, outcomes, random) if len(predictions) else None,
         successes=explained(predictions == outcomes.labels),
         failures=explained(predictions != outcomes.labels),
@@ -174,20 +179,6 @@ def _confusions(
 
 def _scores(classifier: Classifier, rows: np.ndarray) -> np.ndarray:
     return classifier.model.scores(read_test_embeddings(classifier.run, rows))
-
-
-def _attributes(classifier: Classifier, outcomes: Outcomes, random: np.random.Generator) -> content.Attributes:
-    table, rows = classifier.classes, np.sort(random.permutation(len(outcomes.labels))[:SAMPLE_IMAGES])
-    labels, predicted = outcomes.labels[rows], classifier.reader.predicted(_scores(classifier, rows))
-    errors, profiles = {}, []
-    for kind, seen in (("unseen", False), ("seen", True)):
-        if (among := table.seen[labels] == seen).any():
-            errors[kind] = np.abs(predicted[among] - table.attributes[labels[among]]).mean(0)
-            profiles += [
-                content.AttributeProfile(table.names[c], seen, table.attributes[c], predicted[labels == c].mean(0))
-                for c in random.permutation(np.unique(labels[among]))[:EXAMPLES]
-            ]
-    return content.Attributes(table.attribute_names, errors, profiles)
 
 
 def _embeddings(classifier: Classifier, outcomes: Outcomes, random: np.random.Generator) -> content.Embeddings:

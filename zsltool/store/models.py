@@ -1,5 +1,7 @@
 """A finished run, opened as a model."""
 
+import torch
+
 from zsltool.backbone.network import Backbone
 from zsltool.backbone.stored import restore_backbone
 from zsltool.errors import ZslError
@@ -7,11 +9,12 @@ from zsltool.features.encoder import Encoder
 from zsltool.heads.code import own_sources, sources_digest
 from zsltool.heads.registry import Method, method_file
 from zsltool.model.model import Model, strip_prefix
+from zsltool.model.reader import Reader
 from zsltool.runtime.hardware import Hardware
 from zsltool.store import personal
 from zsltool.store.fits import read_fit
 from zsltool.store.lessons import read_memory
-from zsltool.store.run import METHOD_FILE, RunFolder
+from zsltool.store.run import METHOD_FILE, READER, RunFolder
 
 
 def users_method(name: str) -> Method:
@@ -66,4 +69,7 @@ def load_model(run: RunFolder, device: str = "auto", trust_code: bool = False) -
     settings = method.head_type.Settings.parse(record.settings, method.name)
     model = Model(method.head_type, settings, recipe.taps, run.classes, run.word_vectors, hardware, encoder)
     model.load_trained_state(weights)
+    if run.has(READER):
+        stored = {name: torch.from_numpy(array) for name, array in run.arrays(READER).items()}
+        model.reader = Reader(**stored).to(hardware.device)
     return model.with_decision(**record.decision.model_dump()).with_memory(read_memory(run))

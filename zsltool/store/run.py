@@ -30,6 +30,7 @@ CLASSES = "classes.json"
 CLASS_ARRAYS = "classes.npz"
 TRAINING_KEYS = "training-keys.npz"
 EXAMPLES, UNLABELLED = "examples.npz", "unlabelled.npz"
+READER = "reader.npz"
 OUTCOMES = "test-outcomes.npz"
 EMBEDDINGS = "test-embeddings.npy"
 POOLED = "test-pooled.npy"
@@ -39,7 +40,7 @@ SWEEP, REPORT = "sweep", "report.html"
 _SCRATCH = (CHECKPOINT, "draft-*.safetensors", PLAN)
 _DERIVED = (f"{SWEEP}.csv", f"{SWEEP}.png", REPORT)
 _MODEL = (f"{FINAL}.safetensors", "calibration-[0123].safetensors", BACKBONE, METHOD_FILE, CLASSES, CLASS_ARRAYS)
-_CONTENTS = (*_MODEL, TRAINING_KEYS, EXAMPLES, UNLABELLED, OUTCOMES, EMBEDDINGS, POOLED)
+_CONTENTS = (*_MODEL, READER, TRAINING_KEYS, EXAMPLES, UNLABELLED, OUTCOMES, EMBEDDINGS, POOLED)
 
 
 @dataclass(frozen=True)
@@ -104,8 +105,9 @@ class RunFolder:
 
     @property
     def embedding_key(self) -> str:
-        """Equal for two runs that give every photograph the same embedding."""
-        return f"{self.plan.recipe.key}-{self.record.checksums[f'{FINAL}.safetensors']}"
+        """Equal for two runs that give every photograph the same embedding, and observe the same traits in it."""
+        sums = self.record.checksums
+        return f"{self.plan.recipe.key}-{sums[f'{FINAL}.safetensors']}{sums.get(READER, '')}"
 
     def has(self, name: str) -> bool:
         return name in self.record.checksums
@@ -197,7 +199,7 @@ class RunFolder:
 
     def share_trained_files(self, parent: "RunFolder") -> None:
         """Take all that training gave the parent, by links where possible."""
-        wanted = (f"{FINAL}.safetensors", BACKBONE, METHOD_FILE, TRAINING_KEYS)
+        wanted = (f"{FINAL}.safetensors", BACKBONE, METHOD_FILE, TRAINING_KEYS, READER)
         for name in parent.record.checksums:
             if name in wanted or (name.startswith(f"{NEIGHBOURS}/") and ".." not in name):
                 files.share(parent.verified(name), self.folder / name)

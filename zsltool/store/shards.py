@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from copy import copy
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -17,11 +18,14 @@ import h5py
 import numpy as np
 
 from zsltool.config.recipe import Recipe
+from zsltool.data.transforms import WHOLE, Region
 from zsltool.errors import ZslError
 from zsltool.store.files import damaged, write_bytes
 
 PATTERN = "shard-*.h5"
 KEY = "S32"
+REGIONS = "regions"
+"""An array that is there only if the framing may choose a part of each image: its edges, as shares of the image."""
 SHARD_BYTES, SHARD_IMAGES = 2**27, 1024
 """A shard's greatest size: what a kill can cost, and what a writer holds in memory."""
 Layout = dict[str, tuple[tuple[int, ...], type[np.generic]]]
@@ -111,6 +115,11 @@ class Shard:
         except (OSError, KeyError, TypeError, RuntimeError):
             raise _damaged(path) from None
 
+    @cached_property
+    def regions(self) -> list[Region]:
+        with h5py.File(self.path, "r", locking=False) as file:
+            return list(map(tuple, file[REGIONS][:].tolist())) if REGIONS in file else [WHOLE] * len(self.keys)
+
     def read(self, rows: np.ndarray, places: np.ndarray, into: Mapping[str, np.ndarray]) -> None:
         """Fill `into[name][place]` from each row, checking its sum."""
         with self.path.open("rb", buffering=0) as file:
@@ -160,6 +169,12 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.found)
+
+    def regions(self, images: np.ndarray) -> list[Region]:
+        """The part of each of these images that its rows were computed from."""
+        positions = self.positions[images]
+        shards = np.searchsorted(self.starts, positions, side="right") - 1
+        return [self.shards[at].regions[row] for at, row in zip(shards, positions - self.starts[shards], strict=True)]
 
     def read(self, images: np.ndarray, names: Sequence[str]) -> dict[str, np.ndarray]:
         """The named arrays' rows for these images, in this order. Safe to call from several threads."""

@@ -11,7 +11,7 @@ from zsltool.backbone.features import Features
 from zsltool.heads.base import AttentionMaps, Classes, Examples, Head, Losses, Task, WeightedMean
 from zsltool.heads.layers import AttributeTargets, Centre, cosine, full_precision, sample, standardize
 from zsltool.heads.psvma.adaptor import enlarge, halve, scaled, scales
-from zsltool.heads.psvma.amgf import certainties, fusion_weights
+from zsltool.heads.psvma.amgf import fusion_weights
 from zsltool.heads.psvma.debias import debias
 from zsltool.heads.psvma.dsvtm import DSVTM, Granularity
 from zsltool.heads.psvma.mixer import MixerBlock
@@ -151,10 +151,10 @@ class PSVMA(Head):
     def views(self, features: Features, attributes: Tensor) -> list[AttentionMaps]:
         result = self(features)
         scores = self.scores(result.predicted, attributes)
-        certainty, weight = certainties(scores)[0], fusion_weights(scores, self.settings.amgf)[0]
+        weight = fusion_weights(scores, self.settings.amgf)[0]
         views = []
         for g, maps in enumerate(self.attribute_maps(result, attributes)):
             block, grid = self.task.taps[g].block, self.grids[g]
-            caption = f"Block {block}, {grid[0]}×{grid[1]}: certainty {certainty[g]:.2f}, weight {weight[g]:.2f}"
+            caption = f"Block {block}, {grid[0]}×{grid[1]}: weight {weight[g]:.2f}"
             views.append(AttentionMaps(caption, maps.unflatten(1, grid)))
         return views
