@@ -60,7 +60,7 @@ def test_a_trait_is_found_where_it_was_planted(run, size):
     photograph("both.png", size, red=red, blue=blue)
     (found,) = zsl("explain", "both.png", "--run", run, "--attributes", "red,blue,green", "--json").json
     assert np.abs(np.subtract([found["where"]["red"], found["where"]["blue"]], [red, blue])).max() <= SPOT * 0.7
-    assert found["observed"]["green"] < 0.1 < min(found["observed"]["red"], found["observed"]["blue"])
+    assert found["observed"]["green"] < 0.5 * min(found["observed"]["red"], found["observed"]["blue"])
     assert found["nearest"] == []
 
 

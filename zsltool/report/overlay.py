@@ -22,11 +22,13 @@ def place_map(attention: np.ndarray, size: tuple[int, int], box: Box) -> np.ndar
 
 
 def peak(attention: np.ndarray, box: Box) -> tuple[float, float]:
-    """The x and y of a map's brightest point, in the pixels of `box`."""
-    fine = place_map(attention, size := (5 * attention.shape[1], 5 * attention.shape[0]), (0, 0, *size))
-    row, column = np.unravel_index(fine.argmax(), fine.shape)
+    """The x and y, in the pixels of `box`, of the centre of a map's brightest cell and its bright neighbours."""
+    cells = np.indices(attention.shape).reshape(2, -1)
+    is_near = (np.abs(cells - cells[:, [attention.argmax()]]) <= 1).all(0)
+    weights = is_near * (attention.ravel() - attention.max() / 2).clip(1e-12)
+    down, across = (np.average(cells, 1, weights) + 0.5) / attention.shape
     left, top, right, bottom = box
-    return float(left + (right - left) * (column + 0.5) / size[0]), float(top + (bottom - top) * (row + 0.5) / size[1])
+    return float(left + (right - left) * across), float(top + (bottom - top) * down)
 
 
 def fitted(photo: Image.Image, box: Box, side: int) -> tuple[Image.Image, Box]:
