@@ -45,7 +45,8 @@ def test_an_even_frame_gets_no_second_look(search, size):
 def test_a_second_look_is_kept_only_for_a_thing_of_its_own():
     varied = {"rows": slice(8), "columns": slice(16), "ground": OTHER, "noise": 1.5}
     looks = token_map(**varied, summary=THING), token_map(**varied), token_map(ground=THING, summary=THING)
-    kept = subject.shows_subject(torch.cat(looks), GROUND.expand(3, -1), SMALL)
+    first = subject.propose(token_map(rows=slice(4), columns=slice(4)), torch.tensor([[900.0, 900]]), SMALL)
+    kept = subject.shows_subject(torch.cat(looks), first.only([0, 0, 0]), SMALL)
     assert dict(zip(["a thing", "more of the ground", "an even piece"], kept.tolist(), strict=True)) == {
         "a thing": True,
         "more of the ground": False,

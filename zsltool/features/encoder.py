@@ -190,7 +190,7 @@ class Encoder(nn.Module):
             squares = [(views[rows[at]].photograph, tuple(candidate.regions[at].tolist())) for at in tried]
             closer = list(prefetch(lambda square: self._view(*square), squares, loading_threads(self.hardware.device)))
             second_maps = self._maps_to_the_end(closer)
-            for at in _places(subject.shows_subject(second_maps[-1], candidate.surroundings[tried], search)):
+            for at in _places(subject.shows_subject(second_maps[-1], candidate.only(tried), search)):
                 row = rows[tried[at]]
                 regions[row], pixels[row] = squares[at][1], torch.tensor(closer[at].pixels)
                 for first, second in zip(maps, second_maps, strict=True):

@@ -17,10 +17,12 @@ _LONG = 2
 """A frame is long if one side is more than this many times the other."""
 _SIDE_STEP = 2**-0.25
 _LARGEST_AREA = 0.6
-_SIZE_POWER = 0.65
+_SIZE_POWER = 0.8
 """At 0.5 the best square is the one that fits the map best, and that takes in some of the subject's surroundings."""
 _LEAST_FIT = 0.33
 """Under this correlation between the map and its best square, the subject is taken to fill a long frame."""
+_USUAL_FIT, _LEEWAY = 0.45, 0.4
+"""The limits hold at this correlation, and rise at this rate with it. On an even ground all patches are more alike."""
 
 
 class Candidate(NamedTuple):
@@ -31,6 +33,11 @@ class Candidate(NamedTuple):
     """Whether it is worth a second look, (B,)."""
     surroundings: Tensor
     """The direction of the patches outside it, (B, D)."""
+    leeway: Tensor
+    """What is added to the limits, (B,)."""
+
+    def only(self, frames: list[int]) -> "Candidate":
+        return Candidate(*(values[frames] for values in self))
 
 
 def _standardized(values: Tensor) -> Tensor:
@@ -94,17 +101,18 @@ def propose(tokens: Tensor, sizes: Tensor, search: Search) -> Candidate:
         - _standardized(likeness)
     )
     regions, covered = best_square(saliency.unflatten(1, search.grid), sizes, search.sides)
-    is_promising = _is_long(sizes)
+    fit = (_standardized(saliency) * _standardized(covered)).mean(1)
+    is_promising, leeway = _is_long(sizes), _LEEWAY * (fit - _USUAL_FIT)
     if search.limits:
-        plainness = likeness + norms / norms.mean(1, keepdim=True)
-        is_promising = is_promising | ((plainness * covered).sum(1) / covered.sum(1) < search.limits.plainness)
+        plainness = ((likeness + norms / norms.mean(1, keepdim=True)) * covered).sum(1) / covered.sum(1)
+        is_promising = is_promising | (plainness < search.limits.plainness + leeway)
     else:
-        is_promising = is_promising & ((_standardized(saliency) * _standardized(covered)).mean(1) > _LEAST_FIT)
+        is_promising = is_promising & (fit > _LEAST_FIT)
     surroundings = F.normalize(torch.einsum("bnd,bn->bd", directions, 1 - covered), dim=1)
-    return Candidate(regions, is_promising, surroundings)
+    return Candidate(regions, is_promising, surroundings, leeway)
 
 
-def shows_subject(tokens: Tensor, surroundings: Tensor, search: Search) -> Tensor:
+def shows_subject(tokens: Tensor, candidate: Candidate, search: Search) -> Tensor:
     """Whether each second look shows a thing of its own, (B,).
 
     A piece of a larger subject, or of a scene, resembles its surroundings, and its patches resemble each other.
@@ -113,4 +121,4 @@ def shows_subject(tokens: Tensor, surroundings: Tensor, search: Search) -> Tenso
         return torch.ones_like(tokens[:, 0, 0], dtype=torch.bool)
     patches, summary = _parts(tokens, search)
     uniformity = F.normalize(patches, dim=2).mean(1).norm(dim=1)
-    return F.cosine_similarity(summary, surroundings) + uniformity < search.limits.sameness
+    return F.cosine_similarity(summary, candidate.surroundings) + uniformity < search.limits.sameness + candidate.leeway

@@ -69,7 +69,7 @@ class Portable(nn.Module):
         def look_again() -> tuple[Tensor, ...]:
             second = square_pixels(photograph, candidate.regions[0] * size.repeat(2), preprocessing)
             closer = finder(second, blocks)
-            is_kept = subject.shows_subject(closer[-1], candidate.surroundings, search)
+            is_kept = subject.shows_subject(closer[-1], candidate, search)
             pairs = zip((second, *closer), (first, *maps), strict=True)
             return tuple(torch.where(is_kept, *pair).contiguous() for pair in pairs)
 
