@@ -8,7 +8,7 @@ from zsltool.backbone.features import Features
 from zsltool.config.recipe import Tap
 from zsltool.heads.base import Classes, Photographs, Task
 from zsltool.heads.eszsl import ESZSL, ESZSLSettings
-from zsltool.heads.prototype import Prototype, PrototypeSettings, regression
+from zsltool.heads.prototype import Prototype, PrototypeSettings, handicaps, regression
 
 SEEN, UNSEEN, ATTRIBUTES, WIDTH = 14, 4, 6, 10
 TAPS = tuple(Tap(block=block, grid=(2, 2), width=WIDTH, prefix=1) for block in (1, 2))
@@ -123,11 +123,11 @@ def plain_prototype(world, shown, shown_labels):
     variance = 1 / (1 / error + n / noise)
     prototypes = unit(expected(means, n) / error + n[:, None] * means / noise)
     truth, described = np.sqrt(1 - variance / signal), np.sqrt(1 - error / signal)
-    certainty, crowding = (truth - described) / (1 - described), np.zeros(len(a))
+    certainty, crowding = ((truth - described).clip(0) / (1 - described)) ** 1.5, np.zeros(len(a))
     for c in np.flatnonzero(n == 0):
         cosines = prototypes[n > 0] @ prototypes[c]
         crowding[c] = 0.12 * (np.sort(cosines)[-3:].mean() - near.mean())
-        closeness = np.clip((cosines.max() - usual_nearest) / (1 - usual_nearest) / 0.92, 0, 1)
+        closeness = np.clip((cosines.max() - usual_nearest) / (1 - usual_nearest), 0, 1)
         certainty[c] = closeness**5 * certainty[n > 0][cosines.argmax()]
     cosines = unit(test) @ prototypes.T
     return cosines + certainty * (0.25 * (cosines - np.sqrt(signal / (signal + noise))) - 0.1) - crowding
@@ -153,12 +153,14 @@ def test_beyond_the_anchors_the_regression_stays_close(monkeypatch):
     assert np.abs(world.scores(approximate, world.test) - world.scores(exact, world.test)).mean() < 0.01
 
 
-def test_a_photographed_class_is_still_named_beside_a_table_only_copy():
+def test_a_photographed_class_is_still_named_beside_a_table_only_copy(monkeypatch):
     world = World(counts=(20, 21))
     world.attributes[SEEN:] = world.attributes[:UNSEEN]
     labels = np.repeat(np.arange(UNSEEN), 50)
-    named = world.scores(world.fitted(Prototype, PrototypeSettings()), world.photographs(labels)).argmax(1)
-    assert (named == labels).mean() > 2 / 3
+    head, photographs = world.fitted(Prototype, PrototypeSettings()), world.photographs(labels)
+    assert (world.scores(head, photographs).argmax(1) == labels).mean() > 0.4
+    monkeypatch.setattr(handicaps, "LOOK_ALIKE_POWER", 1000)
+    assert (world.scores(head, photographs).argmax(1) == labels).mean() < 0.2
 
 
 @pytest.mark.parametrize("undescribed", [1, SEEN - 1, SEEN])

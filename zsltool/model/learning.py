@@ -20,8 +20,13 @@ SAME_PHOTOGRAPH = 0.99
 ROUNDS = 6
 GUESS_WORTH = 0.3
 """What a photograph with a guessed class counts for. Guesses err together, so they tell less than labels."""
-HALF_PRESENT = 0.7
-"""A class with this share of the usual number of guessed photographs gets half their worth."""
+HALF_PRESENT, LEAST_USUAL = 0.7, 10
+"""A class with this share of the usual number of guessed photographs gets half their worth. A guess or two are
+too easily wrong, so the usual number is taken to be at least LEAST_USUAL."""
+STRICTER = 0.4
+"""To learn from a photograph, it must be this much more familiar than the threshold for none."""
+MOSTLY_JUNK = 0.2
+"""Where a smaller share of the photographs is familiar enough, they count for less."""
 SPLIT_DISTANCE = 0.15
 """Two means this near are one class's. It is a squared distance, in units of a description's error."""
 
@@ -98,18 +103,20 @@ def _with_guesses(model: Model, embeddings: Tensor) -> Model:
     memory, closed_form = model.memory, model.closed_form
     labelled, typical = closed_form.photographs_of(model.known), closed_form.typical.on_cpu()
     frequencies = torch.ones(len(labelled.counts))
-    # What is none of the classes is left out once and for all, or a class would grow towards it.
-    is_none = np.concatenate([model.answers(chunk).is_none for chunk in model.in_chunks([embeddings])])
-    embeddings = embeddings[torch.from_numpy(~is_none)]
+    # Doubtful photographs are left out once and for all, or a class would grow towards them.
+    familiarity = np.concatenate([model.answers(chunk).familiarity for chunk in model.in_chunks([embeddings])])
+    threshold = model.decision.threshold
+    is_kept = familiarity >= (-np.inf if threshold is None else threshold + STRICTER * abs(threshold))
+    embeddings = embeddings[torch.from_numpy(is_kept)]
+    # Where nearly all are junk, so are the few that pass.
+    most_worth = GUESS_WORTH * min(float(is_kept.mean()) / MOSTLY_JUNK, 1) ** 3
     with progress("Learning from unlabelled photographs", ROUNDS, "rounds") as advance:
         for _ in range(ROUNDS if len(embeddings) else 0):
             guessed = _shared_out(model, embeddings, frequencies)
             frequencies = guessed.counts + 1
-            worth = GUESS_WORTH * _presence(guessed.counts) * _distinctness(guessed, labelled, typical)
-            counts, sums = (
-                memory.added.counts + worth * guessed.counts,
-                memory.added.sums + worth[:, None] * guessed.sums,
-            )
+            worth = most_worth * _presence(guessed.counts) * _distinctness(guessed, labelled, typical)
+            counts = memory.added.counts + worth * guessed.counts
+            sums = memory.added.sums + worth[:, None] * guessed.sums
             model = model.with_memory(memory._replace(added=Photographs(counts, sums)))
             advance(1)
     return model
@@ -127,7 +134,7 @@ def _shared_out(model: Model, embeddings: Tensor, frequencies: Tensor) -> Photog
 
 def _presence(counts: Tensor) -> Tensor:
     """From 0 to 1. A class with far fewer photographs than most is probably absent: it has only others' strays."""
-    usual = counts.square().sum() / counts.sum()
+    usual = (counts.square().sum() / counts.sum()).clamp_min(LEAST_USUAL)
     return counts**3 / (counts**3 + (HALF_PRESENT * usual) ** 3)
 
 

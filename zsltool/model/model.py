@@ -186,9 +186,9 @@ class Model(nn.Module):
         if (closed_form := self.closed_form) is None:
             return None
         embedding = embedding[:, -closed_form.size :]
-        found = closed_form.familiarity(embedding, self.rows[best, -closed_form.size - 1 : -1])
+        found = closed_form.familiarity(embedding, self.rows[best, -closed_form.size - 1 :])
         if self.memory and len(self.memory.labels):
-            nearest = self.memory.examples[self.memory.nearest(embedding)[1]]
+            nearest = F.pad(self.memory.examples[self.memory.nearest(embedding)[1]], (0, 1))  # Rows with no handicap.
             found = found.maximum(closed_form.familiarity(embedding, nearest))
         return found
 

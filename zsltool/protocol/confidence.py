@@ -8,7 +8,8 @@ RIVALS = 128
 """The classes further down add next to nothing to a softmax."""
 REJECTED_SHARE = 0.005
 """The share of held-out images that the threshold would call none. A new class can lose ten times that."""
-MOST_REJECTED = 0.02
+TOWARDS_TYPICAL, MOST_REJECTED = 0.4, 0.02
+"""The closed form's threshold lies this far from random features to a typical image, unless that rejects more."""
 
 
 def best_gaps(scores: np.ndarray) -> np.ndarray:
@@ -33,9 +34,8 @@ def fit_temperature(gaps: np.ndarray, right: np.ndarray) -> float:
 
 
 def fit_threshold(familiarity: np.ndarray, is_zero_at_random: bool = False) -> float:
-    """Where it is known how familiar a random image is, the threshold lies halfway from there to a typical photograph.
-    That allows for unseen classes that are stranger than any held-out one, and the quantile is only a safeguard."""
+    """Measuring from random features, where that can be done, allows for classes stranger than any held-out one."""
     low, middle = np.quantile(familiarity, [MOST_REJECTED if is_zero_at_random else REJECTED_SHARE, 0.5])
     # A few images do not show how unusual a real one can be, so they get a margin.
     threshold = float(low - (middle - low) * 10 / len(familiarity))
-    return min(threshold, float(middle) / 2) if is_zero_at_random else threshold
+    return min(threshold, TOWARDS_TYPICAL * float(middle)) if is_zero_at_random else threshold

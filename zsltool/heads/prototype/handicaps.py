@@ -17,8 +17,10 @@ HANDICAP = 0.1
 """What a fully known class's score loses at a typical photograph of its own."""
 NEIGHBOURS, CROWDING = 3, 0.12
 """A table-only class loses CROWDING times its mean cosine with this many of the nearest photographed classes."""
-LOOK_ALIKE_POWER, LOOK_ALIKE_REACH = 5, 0.92
-"""How sharply, and how soon, a table-only class counts as a copy of a photographed one."""
+LOOK_ALIKE_POWER = 5
+"""How sharply a table-only class counts as a copy of a photographed one, as their prototypes come together."""
+CERTAINTY_POWER = 1.5
+"""Above 1, a class with few photographs is handicapped too little rather than too much: they must not harm it."""
 
 
 class Typical(NamedTuple):
@@ -64,7 +66,7 @@ def certainties(variances: Tensor, typical: Typical) -> Tensor:
         return (1 - variance / typical.signal).clamp_min(0).sqrt()
 
     described = cosine_with_truth(typical.error)
-    return ((cosine_with_truth(variances) - described) / (1 - described)).clamp_min(0)
+    return ((cosine_with_truth(variances) - described) / (1 - described)).clamp_min(0) ** CERTAINTY_POWER
 
 
 def handicapped(prototypes: Tensor, variances: Tensor, counts: Tensor, typical: Typical) -> Tensor:
@@ -77,7 +79,7 @@ def handicapped(prototypes: Tensor, variances: Tensor, counts: Tensor, typical: 
             near, which = (prototypes[rows] @ others).topk(min(NEIGHBOURS, others.shape[1]))
             crowding[rows] = CROWDING * (near.mean(1) - typical.crowding)
             # Without the same handicap, the copy of a photographed class would win all of that class's photographs.
-            closeness = (near[:, 0] - typical.nearest) / (1 - typical.nearest) / LOOK_ALIKE_REACH
+            closeness = (near[:, 0] - typical.nearest) / (1 - typical.nearest)
             copied = closeness.clamp(0, 1) ** LOOK_ALIKE_POWER * their_certainty[which[:, 0]]
             certainty[rows] = certainty[rows].maximum(copied)
     handicaps = certainty * (HANDICAP + STEEPER * typical.own_cosine) + crowding

@@ -50,12 +50,16 @@ class Prototype(Head):
     def score(self, embedding: Tensor, rows: Tensor) -> Tensor:
         return F.normalize(embedding, dim=1) @ rows[:, :-1].T - rows[:, -1]
 
-    def familiarity(self, embedding: Tensor, directions: Tensor) -> Tensor:
-        """1 for an image that lies along its own row of `directions`, and about 0 for features drawn at random."""
+    def familiarity(self, embedding: Tensor, rows: Tensor) -> Tensor:
+        """How much each image looks like the class in its own row. It is about 0 for features drawn at random.
+
+        It is the score, plus how much nearer to the prototype's direction the image is than random features are.
+        """
         parts = zip(self.projection.split(self.vector.widths), self.vector.widths, strict=True)
         random_distance = sum(part.square().sum() / width for part, width in parts)
-        along = (embedding * F.normalize(directions, dim=1)).sum(1).clamp_min(0)
-        return 1 - (embedding.square().sum(1) - along.square()) / random_distance
+        along = (embedding * F.normalize(rows[:, :-1], dim=1)).sum(1).clamp_min(0)
+        scores = (F.normalize(embedding, dim=1) * rows[:, :-1]).sum(1) - rows[:, -1]
+        return scores + 1 - (embedding.square().sum(1) - along.square()) / random_distance
 
     def represent(self, known: Known) -> Tensor:
         """Each class's prototype, then its handicap, (C, D + 1)."""
