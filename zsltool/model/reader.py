@@ -19,6 +19,12 @@ _FAINTEST = 0.02
 """How bright a patch without the trait stays in a map, so that a trait that is absent shows where it was sought."""
 
 
+def smoothed(maps: Tensor) -> Tensor:
+    """Maps (…, height, width), blurred by half a patch, so that several bright patches outweigh a stray one."""
+    weights = maps.new_tensor([0.25, 0.5, 0.25])
+    return F.conv2d(maps.reshape(-1, 1, *maps.shape[-2:]), weights.outer(weights)[None, None], padding=1).view_as(maps)
+
+
 class Patches(NamedTuple):
     """All that the reader is given of some photographs."""
 
@@ -80,8 +86,9 @@ class Reader(NamedTuple):
         attention, readings = self._terms(patches, slice(None))
         return (attention * readings).sum(2) + self.offsets
 
-    def maps(self, patches: Patches, attributes: list[int]) -> Tensor:
-        """What each patch adds to the observed value, against the image's plainest patch, (B, attributes, N)."""
+    def maps(self, patches: Patches, attributes: list[int], grid: tuple[int, int]) -> Tensor:
+        """What each patch adds to the observed value, against the image's plainest patch, (B, attributes, *grid)."""
         attention, readings = self._terms(patches, attributes)
         above = readings - readings.amin(2, keepdim=True)
-        return attention * (above / above.amax(2, keepdim=True).clamp_min(1e-6) + _FAINTEST)
+        terms = attention * (above / above.amax(2, keepdim=True).clamp_min(1e-6) + _FAINTEST)
+        return smoothed(terms.unflatten(2, grid))

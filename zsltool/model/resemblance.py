@@ -1,12 +1,12 @@
 """Which patches of a photograph raise a class's score, for any head."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from zsltool.backbone.features import Features
 from zsltool.backbone.network import Backbone
 from zsltool.model.model import Model
+from zsltool.model.reader import smoothed
 
 
 @torch.enable_grad()
@@ -35,4 +35,4 @@ def resemblance_map(model: Model, network: Backbone, pixels: Tensor, row: int) -
     except RuntimeError:
         return None
     tokens, gradient = (whole[0, -taps[-1].patches :].detach() for whole in (watched[0], gradient))
-    return F.relu(((tokens - tokens.mean(0)) * gradient).sum(1)).unflatten(0, taps[-1].grid)
+    return smoothed(((tokens - tokens.mean(0)) * gradient).sum(1).relu().unflatten(0, taps[-1].grid))

@@ -5,8 +5,6 @@ from functools import cached_property
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from torch import Tensor
 
 from zsltool.backbone.features import Features
 from zsltool.backbone.network import Backbone
@@ -21,12 +19,6 @@ from zsltool.stages.neighbours import TrainingPhotographs
 from zsltool.stages.predict import Classifier
 
 TRAITS_SHOWN, LACKING_NAMED, NEIGHBOURS, NEIGHBOUR_SIDE = 4, 3, 3, 300
-
-
-def _smoothed(maps: Tensor) -> np.ndarray:
-    """(K, h, w), blurred by half a patch, so that several bright patches together outweigh a stray one."""
-    weights = maps.new_tensor([0.25, 0.5, 0.25])
-    return F.conv2d(maps[:, None], weights.outer(weights)[None, None], padding=1)[:, 0].cpu().numpy()
 
 
 class Explainer:
@@ -61,7 +53,7 @@ class Explainer:
             matches = traits.matches(observed)
             if not (shown or is_none):
                 shown, lacking = traits.telling(observed, first, second, TRAITS_SHOWN)
-            maps = model.reader.maps(patches, shown)[0].unflatten(1, model.head.task.taps[-1].grid)
+            maps = model.reader.maps(patches, shown, model.head.task.taps[-1].grid)[0]
         if self.views and not shown:
             differences = np.ptp(self.table.attributes[pair], axis=0) * readable(self.table.encoding)
             shown = [at for at in np.argsort(-differences)[:TRAITS_SHOWN].tolist() if differences[at]]
@@ -84,7 +76,7 @@ class Explainer:
                 heat if reading else None,
             )
 
-        heats = [None] * len(shown) if maps is None else list(_smoothed(maps))
+        heats = [None] * len(shown) if maps is None else list(maps.cpu().numpy())
         resemblance = None if is_none else resemblance_map(model, self._network, look.pixels, first)
         left, top, right, bottom = look.regions[0]
         return content.Explanation(
@@ -96,7 +88,7 @@ class Explainer:
             [trait(attribute, heat) for attribute, heat in zip(shown, heats, strict=True)],
             [trait(attribute) for attribute in lacking[:LACKING_NAMED]],
             is_none,
-            None if resemblance is None else _smoothed(resemblance[None])[0],
+            None if resemblance is None else resemblance.cpu().numpy(),
             self._neighbours(decoded, features),
             self._views(features, shown) if self.views else [],
             self.classifier.why_no_traits,
