@@ -41,7 +41,7 @@ class Patches(NamedTuple):
         tokens = features.tokens[-1].float()
         tokens = F.layer_norm(tokens, tokens.shape[2:])
         likeness = torch.einsum("bnd,bd->bn", tokens, features.pooled[-1][:, 0])
-        subject = F.layer_norm(likeness, likeness.shape[1:]).softmax(1)
+        subject = F.normalize((2 * F.layer_norm(likeness, likeness.shape[1:]) - 1).sigmoid(), p=1, dim=1)
         colours = torch.from_numpy(patch_colours(pixels, grid)).to(tokens.device)
         # A patch on the subject's outline holds some background, and a bird before a black wall is not black.
         is_background = (likeness <= likeness.quantile(_BACKGROUND_SHARE, dim=1, keepdim=True)).float()
@@ -87,8 +87,9 @@ class Reader(NamedTuple):
         return (attention * readings).sum(2) + self.offsets
 
     def maps(self, patches: Patches, attributes: list[int], grid: tuple[int, int]) -> Tensor:
-        """What each patch adds to the observed value, against the image's plainest patch, (B, attributes, *grid)."""
+        """What each patch adds to a colour, or to another trait beyond the median patch, (B, attributes, *grid)."""
         attention, readings = self._terms(patches, attributes)
-        above = readings - readings.amin(2, keepdim=True)
+        is_colour = self.colour_weights[attributes].any(1, keepdim=True)
+        above = (readings - torch.where(is_colour, 0, readings.median(2, keepdim=True).values)).relu()
         terms = attention * (above / above.amax(2, keepdim=True).clamp_min(1e-6) + _FAINTEST)
         return smoothed(terms.unflatten(2, grid))

@@ -55,7 +55,8 @@ class Traits:
         )
         weight = differs * np.ptp(self.matches(observed, [first, second]), axis=0)
         is_shown = (observed > pair.mean(0)) & (observed > self.typical)
-        is_lacking = (observed < self.low + self.notable / 2) & (self.skill > SURE_SKILL)
+        little = np.where(self.is_colour, self.low + self.notable / 2, pair.min(0) + np.ptp(pair, axis=0) / 4)
+        is_lacking = (observed < np.minimum(little, self.typical + self.notable / 2)) & (self.skill > SURE_SKILL)
         return self._varied(weight * is_shown, count), self._varied(weight * is_lacking, count)
 
     def _varied(self, strengths: np.ndarray, count: int) -> list[int]:

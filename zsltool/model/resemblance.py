@@ -23,8 +23,9 @@ def resemblance_map(model: Model, network: Backbone, pixels: Tensor, row: int) -
 
     pixels, blocks = model.hardware.to_device(pixels), [tap.block for tap in taps]
     if network.is_vit:
-        # A class token gathers from the patches of earlier blocks, so these are weighed before any that is read.
-        with network.model.blocks[max(min(blocks[0], network.stages) - 2, 0)].register_forward_hook(watch):
+        # A class token gathers from the patches of earlier blocks, so these are weighed a block before it is read.
+        read = min(blocks[-1] if model.closed_form else blocks[0], network.stages)
+        with network.model.blocks[max(read - 2, 0)].register_forward_hook(watch):
             maps = network(pixels, blocks)
     else:
         maps = network(pixels, blocks)

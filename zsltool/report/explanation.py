@@ -23,7 +23,7 @@ INNER = WIDTH - 2 * MARGIN
 MAP_SIDE, BAR_WIDTH, BAR_PITCH = 1.05, 0.7, 0.16
 _READINGS = {
     "measured": "Measured in the pixels at the ring",
-    "estimated": "Inferred from the bright area",
+    "estimated": "A guess from the look, not measured",
     "unreliable": "Not reliably readable, so no reason",
     None: "Not read from the photograph",
 }
@@ -171,7 +171,7 @@ def explanation_figure(explanation: Explanation) -> Figure:
         _trait(column, explanation, trait)
         _views(column, explanation, explanation.views, at)
     if explanation.lacking:
-        column.heading("Looked for, and not seen")
+        column.heading("Little or none was found of")
     for trait in explanation.lacking:
         name = expected_by(explanation, trait)
         colour = BLUE if name == explanation.predicted.name else RED

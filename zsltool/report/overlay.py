@@ -44,7 +44,7 @@ def spotlight(photo: Image.Image, box: Box, attention: np.ndarray) -> np.ndarray
     """An RGB photograph's pixels, in their own colours where the map is high, and dimmed to grey elsewhere."""
     light = np.nan_to_num(place_map(attention / (attention.max() or 1), photo.size, box))
     light = (4 * light - 0.3).clip(0, 1)[..., None]
-    dimmed = 35 + 0.3 * np.asarray(ImageOps.grayscale(photo))[..., None]
+    dimmed = 45 + 0.4 * np.asarray(ImageOps.grayscale(photo))[..., None]
     return (light * np.asarray(photo) + (1 - light) * dimmed).round().astype(np.uint8)
 
 

@@ -123,7 +123,9 @@ def _complete(run: RunFolder, plan: Plan, fitter: Fitter, settings: RunSettings,
     inherit_fit(run, kept, FINAL) if kept else write_fit(run, FINAL, model.trained_state())
     decision = calibration.decision_for(model, fitter)
     outcomes = _test(run, fitter, model.with_decision(**decision.model_dump()))
-    if reader := fit_reader(data, fitter.features, plan.recipe):
+    if kept and kept.has(READER):
+        files.share(kept.verified(READER), run.folder / READER)
+    elif reader := fit_reader(data, fitter.features, plan.recipe):
         run.write_arrays(READER, **{name: tensor.numpy() for name, tensor in reader._asdict().items()})
     run.finish(
         Record(
