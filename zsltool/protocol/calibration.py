@@ -38,7 +38,7 @@ class Fold(NamedTuple):
     model: Model
     embeddings: Tensor
     labels: np.ndarray
-    trained_on: Tensor
+    trained_on: Tensor | None
     """The embeddings of some of its training images."""
 
     def outcomes(self) -> tuple[Outcomes, np.ndarray]:
@@ -79,12 +79,17 @@ def _reliefs(labels: np.ndarray, gamma: float) -> dict[int, float]:
     return {int(row): gamma * float(1 - share) for row, share in zip(rows, shares, strict=True) if share < 1}
 
 
-def _sample(model: Model, fitter: Fitter, split: Split) -> Tensor:
+def _sample(model: Model, fitter: Fitter, split: Split) -> Tensor | None:
+    """None for a head with the closed form, which sets its own handicaps. Its γ is near 0, and is kept as it is."""
+    if model.closed_form:
+        return None
     return torch.cat([found.cpu() for _, found in fitter.embedded("Calibrating", model, split.train[:LEAD_IMAGES])])
 
 
-def _lead(model: Model, embeddings: Tensor) -> float:
-    """How far the best seen class is ahead of the best unseen one, on average."""
+def _lead(model: Model, embeddings: Tensor | None) -> float:
+    """How far the best seen class is ahead of the best unseen one, on average. 0 without embeddings."""
+    if embeddings is None:
+        return 0
     scores, seen = model.scores(embeddings), model.classes.seen
     return float(np.mean(scores[:, seen].max(1) - scores[:, ~seen].max(1)))
 

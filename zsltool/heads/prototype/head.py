@@ -106,9 +106,11 @@ class Prototype(Head):
         attributes, counts = attributes.cpu(), moments.counts
         scatters = within_class_scatters(moments, widths)
         weights = [1 if is_main else settings.side_weight for is_main in self.vector.is_main]
-        parts = zip(weights, scatters, moments.products, strict=True)
-        projection = torch.block_diag(*(weight * whitening(*part, settings.shrink) for weight, *part in parts))
-        projection *= counts.sum().sqrt()
+        blocks = [
+            weight * whitening(scatter / counts.sum(), products / counts.sum(), settings.shrink)
+            for weight, scatter, products in zip(weights, scatters, moments.products, strict=True)
+        ]
+        projection = torch.block_diag(*blocks)
         means = moments.sums / counts[:, None]
         offset = means.mean(0)
         whitened = (means - offset) @ projection

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from zsltool.heads.statistics import Moments, regularized
+from zsltool.heads.statistics import Moments
 
 
 def within_class_scatters(moments: Moments, widths: Sequence[int]) -> list[Tensor]:
@@ -14,13 +14,13 @@ def within_class_scatters(moments: Moments, widths: Sequence[int]) -> list[Tenso
     return [products - sums.T @ (sums / moments.counts[:, None]) for products, sums in parts]
 
 
-def whitening(scatter: Tensor, products: Tensor, shrink: float) -> Tensor:
+def whitening(within: Tensor, total: Tensor, shrink: float) -> Tensor:
     """Evens out the directions in which one class's photographs vary, in units of their mean variance."""
-    # With one image a class, `scatter` is nothing but rounding error.
-    floor = 1e-3 * products.diagonal().mean().clamp_min(1e-3)
-    identity = torch.eye(len(scatter))
-    scatter = scatter + (floor - scatter.diagonal().mean()).clamp_min(0) * identity
-    root = torch.linalg.cholesky(regularized(scatter, shrink) * scatter.diagonal().mean())
+    # With one image a class, `within` is nothing but rounding error.
+    floor = 1e-3 * total.diagonal().mean().clamp_min(1e-6)
+    identity = torch.eye(len(within))
+    within = within + (floor - within.diagonal().mean()).clamp_min(0) * identity
+    root = torch.linalg.cholesky(within + shrink * within.diagonal().mean() * identity)
     return torch.linalg.solve_triangular(root.T, identity, upper=True)
 
 
