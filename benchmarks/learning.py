@@ -17,7 +17,7 @@ from zsltool.metrics import class_accuracies, summarize
 from zsltool.model.learning import NO_CLASS, Lessons, taught
 from zsltool.store.run import EMBEDDINGS, RunFolder
 
-DRAWS, JUNK_IMAGES = 5, 300
+DRAWS, JUNK_IMAGES = 5, 200
 
 
 def measure(folder: Path, junk: Path | None) -> dict[str, float]:
