@@ -73,6 +73,15 @@ def test_reasons_come_from_the_photograph_and_not_from_the_row(run):
     assert "Reused" in done.err
 
 
+def test_colours_are_read_from_the_pixels_of_the_second_look(run):
+    photograph("long.png", (300, 100), red=(250, 50))
+    (found,) = zsl("explain", "long.png", "--run", run, "--attributes", "red", "--json").json
+    assert np.abs(np.subtract(found["where"]["red"], (250, 50))).max() <= SPOT * 0.7
+    encoder = zsltool.load(run).model.encoder
+    look = encoder.look(encoder.decode(photos := [ImageRef(Path("long.png"))]))
+    assert look.regions[0][0] > 0.5 and look.pixels.equal(encoder.decode(photos, within=look.regions).batch["pixels"])
+
+
 def test_a_trait_that_cannot_be_seen_is_no_reason(run):
     (found,) = zsl(
         "explain", photograph("a.png", red=(40, 40)), "--run", run, "--attributes", "red,nocturnal", "--json"

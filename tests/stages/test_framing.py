@@ -11,6 +11,7 @@ import zsltool
 from tests.layouts import write_benchmark
 from tests.support import QUICK, TINY, zsl
 from zsltool.backbone.stored import restore_backbone
+from zsltool.data.copies import image_key
 from zsltool.data.record import ImageRef
 from zsltool.data.shapes import draw_shapes
 from zsltool.errors import ZslError
@@ -72,6 +73,8 @@ def test_fine_tuning_and_predicting_see_what_extract_saw(empty, tuning, monkeypa
     frozen, photographs = zsltool.load("frozen").model.encoder, [ImageRef(path) for path in paths]
     found = regions(frozen, photographs)
     assert (found[:, 2] - found[:, 0] < 0.34).mean() > 0.5
+    rows = Cache(Path("cache")).extractions()[0].entry.rows(np.array(list(map(image_key, photographs)), "S32"))
+    assert np.isclose(rows.regions(np.arange(len(paths))), found).all(1).mean() > 0.9
 
     shown, forward = set(), Encoder.forward
 

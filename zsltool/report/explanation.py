@@ -175,7 +175,8 @@ def explanation_figure(explanation: Explanation) -> Figure:
     for trait in explanation.lacking:
         name = expected_by(explanation, trait)
         colour = BLUE if name == explanation.predicted.name else RED
-        column.write(f"{spoken(trait.name)} (expected of {_name(name)})", size=SMALL, lines=2, color=colour)
+        guess = "a guess; " if trait.reading == "estimated" else ""
+        column.write(f"{spoken(trait.name)} ({guess}expected of {_name(name)})", size=SMALL, lines=2, color=colour)
     if explanation.neighbours:
         column.heading("The nearest training photographs")
         squares = [(ImageOps.pad(each.photo, (300, 300), color="white"), each) for each in explanation.neighbours]
