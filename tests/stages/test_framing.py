@@ -51,6 +51,8 @@ def test_a_subject_at_the_end_of_a_long_frame_gets_a_second_look(empty, backbone
     top = regions(encoder, [lengthened(path, 0, upright=True) for path in paths])
     assert np.median(right, 0) == pytest.approx([2 / 3, 0, 1, 1], abs=0.07)
     assert np.median(top, 0) == pytest.approx([0, 0, 1, 1 / 3], abs=0.07)
+    look = encoder.look(encoder.decode(frames := [lengthened(path, 2) for path in paths]))
+    assert look.pixels.equal(encoder.decode(frames, within=look.regions).batch["pixels"])
 
 
 @pytest.mark.parametrize(

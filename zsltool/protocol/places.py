@@ -51,7 +51,7 @@ class PlaceFinder:
         if not self.count:
             return keys
         gains, borrowed = torch.ones(self.colours.shape[1]), torch.zeros(self.count)
-        steps, random = min(max(len(rows) // 3, FEWEST_STEPS), MOST_STEPS), torch.Generator().manual_seed(0)
+        steps, random = min(max(len(rows), FEWEST_STEPS), MOST_STEPS), torch.Generator().manual_seed(0)
         optimiser = _Adam([keys, gains, borrowed])
         for step in range(steps):
             batch = rows[torch.randint(len(rows), (BATCH,), generator=random)]
