@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -29,6 +30,8 @@ def test_the_graph_resizes_as_pillow_does(interpolation, squash, size):
 def test_the_exported_default_answers_as_predict_does_without_torch(work):
     zsl("extract", "--dataset", "shapes", *TINY, "--precision", "float32")
     zsl("train-head", *QUICK, *settings(precision="float32"))
+    shutil.copytree("shapes/images/plain_red_star", "examples/a new class")
+    zsl("update", "--examples", "examples")
     zsl("export", "--format", "onnx", "--out", "exported")
     assert str(ROOT).encode() not in Path("exported/model.onnx").read_bytes()
     photographs = sorted(Path("shapes/images").glob("*/001.jpg"))[::3]
@@ -36,7 +39,7 @@ def test_the_exported_default_answers_as_predict_does_without_torch(work):
     long.paste(Image.open(photographs[0]), (150, 0))
     long.save("long.png")
     Image.new("RGB", (50, 70)).save("black.png")
-    photographs += ["long.png", "black.png"]
+    photographs += ["examples/a new class/001.jpg", "long.png", "black.png"]
 
     Path("blocked").mkdir()
     for name in ("torch", "zsltool"):
