@@ -108,6 +108,13 @@ def test_the_map_of_the_score_rests_on_the_spot(run):
     assert np.abs(np.subtract(peak(found.resemblance, found.box), (72, 24))).max() <= SPOT
 
 
+def test_a_convolutional_backbone_is_explained_too(work):
+    zsl("extract", "--dataset", "shapes", "--backbone", "test_resnet", "--weights", "random", "--image-size", 96)
+    zsl("train-head", "--method", "eszsl", "--no-calibration")
+    found = Explainer(zsltool.load())(ImageRef(Path("shapes/images/plain_red_star/000.jpg")), attributes=[0])
+    assert found.resemblance.shape == found.traits[0].map.shape == (3, 3) and found.resemblance.max() > 0
+
+
 def test_a_run_without_tokens_says_that_it_names_no_traits(work):
     zsl("extract", "--dataset", "shapes", *TINY, "--storage", "pooled", "--cache-dir", "small")
     zsl("train-head", "--cache-dir", "small", "--no-calibration")
