@@ -64,6 +64,7 @@ def test_only_a_clear_gain_replaces_the_parent_and_a_clear_case_takes_one_fold(w
     assert tuned["folds"] == ([1, 2, 3] if kept else [1])
     again = zsl("finetune", "--run", "tuned", "--name", "again", "--epochs", 1)
     assert ("nothing is validated" in again.err) != kept
+    assert record("again")["settings"]["backbone_lr"] == pytest.approx(1e-4 if kept else 1e-5)
 
 
 def test_a_ruinous_rate_costs_nothing(work):

@@ -128,7 +128,8 @@ class FinetuneSettings(Settings):
     """means: train the backbone alone, to bring each image near its class's mean, and then fit the head again.
     head: train both together by the head's own losses. A method with a closed form defaults to means."""
     backbone_lr: PositiveFloat = 1e-5
-    """The last block's learning rate. For means it defaults to 1e-3 on an ImageNet-1k backbone, or else 1e-4."""
+    """The last block's learning rate. For means it defaults to 1e-3 on an ImageNet-1k backbone, or else 1e-4;
+    and to a tenth of that where it is not validated against a parent."""
     token_share: Annotated[float, Field(gt=0, le=1)] = 0.25
     """The share of an image's cached patch tokens, drawn at random, that a step of backbone_loss=means sees."""
     mix: bool = True

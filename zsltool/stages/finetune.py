@@ -48,6 +48,8 @@ from zsltool.store.shards import Rows
 MEANS_DEFAULTS = {"backbone_loss": "means", "epochs": None, "passes": 4, "min_steps": 1, "max_steps": 5000}
 IMAGENET_RATE, CAREFUL_RATE = 1e-3, 1e-4
 """A backbone that has seen only ImageNet-1k has much to learn. One that has seen more has much to lose."""
+UNJUDGED_CAUTION = 10
+"""Divides the rate where validation cannot fall back on a parent: those rates can cost several points."""
 
 
 def finetune(
@@ -99,7 +101,8 @@ def _defaults(method: Method, request: Request, recipe: Recipe, continues: bool)
     has_closed_form = head.is_closed_form() or issubclass(head.Settings, PrototypeSettings)
     if request.overrides.get("backbone_loss", "means" if has_closed_form else "head") != "head":
         rate = IMAGENET_RATE if recipe.pretraining.startswith("ImageNet-1k (") else CAREFUL_RATE
-        return MEANS_DEFAULTS | {"backbone_lr": rate}
+        is_judged = continues and request.overrides.get("calibration") is not False
+        return MEANS_DEFAULTS | {"backbone_lr": rate if is_judged else rate / UNJUDGED_CAUTION}
     if head.is_closed_form():
         raise UsageError(f"{method.short_name} is a closed form, with no loss of its own. Leave out backbone_loss.")
     own = {name: FinetuneSettings.model_fields[name].default for name in ("backbone_loss", "backbone_lr")}
