@@ -57,7 +57,9 @@ def test_the_readmes_commands_run(empty):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_options_settings_and_links_exist(page):
-    known = {"method"}.union(*(Method.named(name).settings({}, finetunes=True).values() for name in METHODS))
+    known = {"method", "dataset", "backbone"}.union(
+        *(Method.named(name).settings({}, finetunes=True).values() for name in METHODS)
+    )
     for command, *words in commands(page):
         assert {word for word in words if word.startswith("--")} <= set(re.findall(r"--[\w-]+", zsl(command, "-h").out))
         if not any(".py:" in word for word in words):

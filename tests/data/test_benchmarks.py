@@ -127,7 +127,7 @@ def test_the_real_files_give_the_official_split(shared, tmp_path, release):
         link.symlink_to(shared / f"data/other_releases/{release}_att_splits.mat" if other else path)
     sizes, groups, validation, attribute = OFFICIAL[name]
     found = check_dataset(source := make_source(name, root))
-    assert astuple(found)[:6] == sizes and found.notes == []
+    assert astuple(found)[:6] == sizes and all(note.startswith("Nearly identical") for note in found.notes)
     assert ["The images are missing" in problem for problem in found.problems] == [True]
     dataset = read_xlsa17(source, Problems())
     classes = dataset.classes

@@ -70,7 +70,14 @@ _PSVMA_BY_DATASET: dict[str, dict[str, Any]] = {
 _LAMBDA_DEB = {"cub": 0.001, "sun": 0.02, "awa2": 0.5}
 _VALUES_PER_ATTRIBUTE = {"cub": 8, "awa2": 25, "apy": 32, "sun": 21}
 
-_DPPN_MODEL = {"width": 512, "heads": 8, "attention_dropout": 0.1, "lambda_cl": 1}
+_DPPN_MODEL = {
+    "width": 512,
+    "heads": 8,
+    "attention_dropout": 0.1,
+    "lambda_cl": 1,
+    "projection_rate": 1,
+    "projection_steps": 0,
+}
 _PSVMA_MODEL = {
     "lambda_sem": 0.5,
     "lambda_kl": 5,

@@ -21,7 +21,7 @@ from zsltool.errors import ZslError
 from zsltool.features.sets import FeatureSet
 from zsltool.heads.base import Examples, Head
 from zsltool.metrics import Curve, Outcomes
-from zsltool.model.model import Model
+from zsltool.model.model import Model, add_prefix
 from zsltool.protocol.splits import Split
 from zsltool.store.fits import Fits
 from zsltool.store.records import FINAL, History
@@ -187,12 +187,13 @@ class Fitter:
         objective, after_epoch = Objective(model, self.features), partial(self._tracked, name, model, split, settings)
         history = train(objective, *_described(split), settings, self.fits.checkpoint(name), after_epoch)
 
-        # What the closed form computes is large, and is computed again wherever the draft is used.
-        before = {f"head.{key}": buffer.clone() for key, buffer in model.head.named_buffers()}
+        # A draft is the state before `fit`, without the buffers that `fit` computes: those are large.
+        before = {key: tensor.clone() for key, tensor in add_prefix("head", model.head.state_dict()).items()}
         self._solve(model, split)
         if self.hardware.is_first:
-            state = model.trained_state()
-            solved = {key for key in state.keys() & before.keys() if not torch.equal(state[key], before[key])}
+            buffers = add_prefix("head", dict(model.head.named_buffers()))
+            solved = {key for key in buffers.keys() & before.keys() if not torch.equal(buffers[key], before[key])}
+            state = model.trained_state() | before
             self.fits.save_draft(name, {key: state[key] for key in state if key not in solved}, history)
         return history
 

@@ -45,7 +45,7 @@ def _with_later_settings(settings: Mapping[str, Any], method: str) -> dict[str, 
         whole = {"side": None, "queries": None, "most_attributes": None}
         return {**settings, **whole, "reorder": False, "prototype_share": share}
     if method in ("dppn", "dppn-hybrid"):
-        return {**settings, "rectify": not settings["standardize"]}
+        return {**settings, "rectify": not settings["standardize"], "projection_rate": 1, "projection_steps": 0}
     return dict(settings)
 
 

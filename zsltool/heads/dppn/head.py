@@ -15,13 +15,15 @@ from zsltool.heads.layers import AttributeTargets, Centre, TwoLayers, cosine, fu
 
 BASE_SCALE = 15
 """What multiplies Base-V2S's cosines in its softmax."""
+PROJECTION_RATE = 2e-3
+"""Adam's rate in the steps that `g` takes alone."""
 
 
 class DPPN(Head):
     """The embedding is the last step's representation."""
 
     Settings: ClassVar[type[DPPNSettings]] = DPPNSettings
-    training_defaults: ClassVar[dict[str, Any]] = {"passes": 4}
+    training_defaults: ClassVar[dict[str, Any]] = {"passes": 4, "lr": 2e-3}
     settings: DPPNSettings
 
     def __init__(self, settings: DPPNSettings, task: Task, blocks: int = 1) -> None:
@@ -53,6 +55,27 @@ class DPPN(Head):
         if self.centre:
             for centre, tokens in zip(self.centre, sample(examples, tokens=True).tokens[-self.blocks :], strict=True):
                 centre.fit(standardize(tokens))
+
+    def rate_factor(self, parameter: str) -> float:
+        return self.settings.projection_rate if parameter.startswith("semantic.") else 1
+
+    def fit(self, examples: Examples, classes: Classes) -> None:
+        """`L_sa` depends on `g` only through each class's mean direction, so one pass serves all the steps."""
+        if self.semantic is None or not self.settings.projection_steps:
+            return
+        directions = classes.seen.new_zeros(len(classes.seen), self.size)
+        for features, labels in examples(tokens=True):
+            tokens = features.tokens[-1]
+            with torch.autocast(tokens.device.type, torch.bfloat16, enabled=tokens.dtype == torch.bfloat16):
+                representations = self.embed(features)
+            directions += F.one_hot(labels, len(directions)).float().T @ F.normalize(representations.float(), dim=1)
+        optimizer = torch.optim.Adam(self.semantic.parameters(), PROJECTION_RATE)
+        with torch.enable_grad():
+            for _ in range(self.settings.projection_steps):
+                projected = F.leaky_relu(self.semantic(self.targets(classes.seen)))
+                (1 - F.cosine_similarity(directions, projected).mean()).backward()
+                optimizer.step()
+                optimizer.zero_grad()
 
     def inputs(self, features: Features) -> list[Tensor]:
         """The tokens of each block that it reads, (B, N, the backbone's width)."""

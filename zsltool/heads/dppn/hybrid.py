@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from zsltool.backbone.features import Features
@@ -26,6 +26,7 @@ class DPPNHybridSettings(DPPNSettings):
     attention_dropout: Fraction = _now("attention_dropout", 0)
     lambda_cl: NonNegativeFloat = _now("lambda_cl", 0.01)
     rectify: bool = _now("rectify", False)
+    projection_steps: NonNegativeInt = _now("projection_steps", 0)
 
     attributewise: bool = True
     """Departure: each attribute has its own `shrink`, whose values are compared with that attribute alone,

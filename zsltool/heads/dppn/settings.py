@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import NonNegativeFloat, PositiveInt, model_validator
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from zsltool.config.settings import Fraction, Settings
 
@@ -14,9 +14,9 @@ class DPPNSettings(Settings):
     """K, the number of steps of PAL and of PCC."""
     values_per_attribute: PositiveInt = 4
     """d, so that a representation has N_v = d·A values."""
-    heads: PositiveInt = 8
+    heads: PositiveInt = 2
     """The heads of PAL's attention."""
-    attention_dropout: Fraction = 0.1
+    attention_dropout: Fraction = 0
     """The dropout of PAL's attention."""
     lambda_cl: NonNegativeFloat = 1
     """λ, the weight of `L_cl`."""
@@ -38,6 +38,11 @@ class DPPNSettings(Settings):
     """Use the attributes' square roots, centred on the seen classes' mean. The authors do not."""
     standardize: bool = True
     """Normalise each token, and centre the tokens on the training images' mean. The authors do not."""
+
+    projection_rate: PositiveFloat = 5
+    """The learning rate of the semantic projection `g`, as a multiple of `lr`. The authors use 1."""
+    projection_steps: NonNegativeInt = 200
+    """Further steps on `L_sa` for `g` alone, which lags behind in a short schedule. The authors take none."""
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
