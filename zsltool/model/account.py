@@ -44,7 +44,7 @@ def account(model: Model, embedding: Tensor, matches: np.ndarray | None, first: 
     No head is given the observed traits. Their part is what a straight line through all the classes' scores, against
     the classes' total matches, predicts of the lead.
     """
-    scores, described = model.scores(embedding)[0], model.classes.attributes.any(1)
+    scores, described = model.scores(embedding)[0], np.asarray(model.classes.attributes.any(1))
     handicaps = _handicaps(model, embedding, scores)
     plain = scores - model.decision.gamma * model.classes.seen + handicaps
     traits = np.zeros(len(model.classes.attribute_names))

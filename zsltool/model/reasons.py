@@ -18,7 +18,7 @@ class Traits:
     """`observed` is always one photograph's values, (A,), and classes are rows of the table."""
 
     def __init__(self, table: ClassTable, reader: Reader) -> None:
-        self.expected, self.described = table.attributes, table.attributes.any(1)
+        self.expected, self.described = table.attributes, np.asarray(table.attributes.any(1))
         known = self.expected[self.described]
         self.low, self.typical, self.high = known.min(0), known.mean(0), known.max(0)
         self.notable = NOTABLE * (self.high - self.low)

@@ -82,7 +82,7 @@ def fit_reader(data: Dataset, features: FeatureSet, recipe: Recipe) -> Reader | 
 def _sample(data: Dataset, count: int) -> np.ndarray:
     """Training images of the described classes: the first of each class, then the second of each, and so on."""
     images = final_split(data).train
-    images = images[data.classes.attributes.any(1)[data.labels[images]]]
+    images = images[np.isin(data.labels[images], np.flatnonzero(data.classes.attributes.any(1)))]
     labels = data.labels[images]
     order = labels.argsort(kind="stable")
     turns = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
