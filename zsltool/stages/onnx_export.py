@@ -4,6 +4,7 @@ import logging
 import warnings
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -46,7 +47,7 @@ def _converted(portable: Portable, method: str) -> bytes:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-            names = {"input_names": [name], "output_names": ["probabilities", "none_of_these"]}
+            names: dict[str, Any] = {"input_names": [name], "output_names": ["probabilities", "none_of_these"]}
             program = torch.onnx.export(portable, (example,), dynamic_shapes=(shapes,), verbose=False, **names)
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
