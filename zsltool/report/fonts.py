@@ -46,4 +46,5 @@ def add_fallback_fonts(figure: Figure) -> None:
         own = font_manager.get_font(font_manager.findfont(text.get_fontproperties()))
         lacking = [letter for letter in text.get_text() if letter.isprintable() and not own.get_char_index(ord(letter))]
         if families := dict.fromkeys(filter(None, map(_family_with, lacking))):
-            text.set_fontfamily([*text.get_fontfamily(), *families])
+            # Only the plain weight of these fonts is loaded.
+            text.set(fontfamily=[*text.get_fontfamily(), *families], fontweight="normal")
