@@ -13,7 +13,7 @@ from zsltool.config.ablations import TITLES
 from zsltool.config.workspace import Workspace
 from zsltool.heads.registry import METHODS
 from zsltool.stages.ablation_cells import Planner
-from zsltool.stages.requests import Request
+from zsltool.workflow.requests import Request
 
 FAST = ("--epochs", 1, "--no-calibration", *settings(width=8))
 

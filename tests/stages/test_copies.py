@@ -10,7 +10,7 @@ from tests.support import TINY, record, zsl
 from zsltool import Workspace
 from zsltool.data.sources import open_dataset
 from zsltool.protocol.splits import calibration_split
-from zsltool.stages.inputs import choose_source, with_keys
+from zsltool.workflow.inputs import choose_source, with_keys
 
 NAMES = [f"kind {number}" for number in range(6)]
 

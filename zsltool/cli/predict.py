@@ -70,7 +70,7 @@ def predict(
     outputs.check(*([out] if out else []))
     with _quick_imports():
         from zsltool.stages.predict import load
-        from zsltool.stages.sorting import SURE_ENOUGH, Sorter
+        from zsltool.workflow.sorting import SURE_ENOUGH, Sorter
 
     classifier = load(
         run, add_classes=add_classes, gamma=gamma, device=device, trust_code=trust_code, workspace=workspace

@@ -4,7 +4,9 @@ from typing import Any, NamedTuple
 
 from zsltool.errors import UsageError
 
-DEFAULT_BACKBONE = "vit_base_patch16_224.augreg2_in21k_ft_in1k"
+BENCHMARK_BACKBONE = "vit_base_patch16_224.augreg2_in21k_ft_in1k"
+FOLDER_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
+"""The default for a user's own folder. docs/backbones.md compares it with others."""
 DEFAULT_METHOD = "psvma-hybrid"
 POOLED_METHOD = "prototype"
 """The default where the features have no token maps."""

@@ -137,7 +137,7 @@ class Recipe(Frozen):
         """This recipe without its other blocks."""
         return self.model_copy(update={"taps": tuple(tap for tap in self.taps if tap.block in blocks)})
 
-    def same_network(self, other: "Recipe") -> bool:
+    def same_backbone(self, other: "Recipe") -> bool:
         """Whether the two differ at most in which blocks they keep, and how."""
         fields = ("backbone", "weights", "preprocessing", "precision")
         return all(getattr(self, field) == getattr(other, field) for field in fields)

@@ -24,11 +24,11 @@ from zsltool.stages.ablation_captions import describe, note_differences, title_o
 from zsltool.stages.ablation_cells import Planner, Stage, Trial
 from zsltool.stages.ablation_exports import check_export, export, save
 from zsltool.stages.ablation_results import dataset_headings, measure, summarize
-from zsltool.stages.inputs import choose_source, find_extraction
-from zsltool.stages.requests import Config, Request
 from zsltool.store.outputs import Outputs
 from zsltool.store.run import RunFolder
 from zsltool.store.runs import Runs
+from zsltool.workflow.inputs import choose_source, find_extraction
+from zsltool.workflow.requests import Config, Request
 
 MOST_CELLS = 10_000
 

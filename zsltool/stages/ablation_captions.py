@@ -9,9 +9,9 @@ from zsltool.config.grids import method_title
 from zsltool.config.recipe import Preprocessing
 from zsltool.config.settings import OPERATIONAL, FinetuneSettings, ProtocolSettings, TrainingSettings
 from zsltool.stages.ablation_results import Measured
-from zsltool.stages.requests import Request
 from zsltool.store.records import FINAL
 from zsltool.store.run import RunFolder
+from zsltool.workflow.requests import Request
 
 Summary = Mapping[str, Any]
 

@@ -13,13 +13,13 @@ from zsltool.config.recipe import Recipe
 from zsltool.config.workspace import Location, Workspace
 from zsltool.errors import UsageError
 from zsltool.heads.registry import METHODS, Method
-from zsltool.stages.inputs import choose_extraction, find_extraction
-from zsltool.stages.requests import Request
 from zsltool.stages.train import train_on
 from zsltool.stages.update import update
 from zsltool.store.models import run_method, users_method
 from zsltool.store.run import RunFolder
 from zsltool.store.runs import Runs
+from zsltool.workflow.inputs import choose_extraction, find_extraction
+from zsltool.workflow.requests import Request
 
 Stage = Callable[[Request, Workspace], RunFolder]
 STAGES = ("train-head", "finetune")

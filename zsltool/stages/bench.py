@@ -11,11 +11,11 @@ import torch
 from zsltool.backbone.names import RANDOM
 from zsltool.bench.cases import Cases
 from zsltool.bench.timing import matrix_rate
-from zsltool.config.presets import DEFAULT_BACKBONE, PAPER_METHOD
+from zsltool.config.presets import BENCHMARK_BACKBONE, PAPER_METHOD
 from zsltool.console import say
 from zsltool.errors import UsageError
 from zsltool.runtime.hardware import Hardware, memory_advice
-from zsltool.stages.networks import feature_choices, prepare_network
+from zsltool.workflow.recipes import feature_choices, prepare_backbone
 
 CASES = ("extract", "train-head", "finetune", "finetune-tail", "eval", "help")
 
@@ -23,7 +23,7 @@ CASES = ("extract", "train-head", "finetune", "finetune-tail", "eval", "help")
 def bench(
     cases: Sequence[str] = (),
     *,
-    backbone: str = DEFAULT_BACKBONE,
+    backbone: str = BENCHMARK_BACKBONE,
     batch_size: int | None = None,
     rounds: int = 3,
     float32: bool = True,
@@ -35,7 +35,7 @@ def bench(
         raise UsageError(f"There is no case '{unknown[0]}'. --cases takes {', '.join(CASES)}.")
     hardware = Hardware.choose(device, precision)
     choices = feature_choices(backbone, RANDOM, None, None, None, None, PAPER_METHOD, precision)
-    network, recipe = prepare_network(choices, hardware)
+    network, recipe = prepare_backbone(choices, hardware)
     if not network.can_resume or len(recipe.taps) < 3:
         raise UsageError(
             f"bench needs a plain ViT of at least four blocks, which {backbone} is not. Change --backbone."

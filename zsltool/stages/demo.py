@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from zsltool.config.presets import FOLDER_BACKBONE
 from zsltool.config.workspace import Location, Workspace
 from zsltool.console import say
 from zsltool.data.shapes import draw_shapes
@@ -11,12 +12,11 @@ from zsltool.errors import ZslError
 from zsltool.stages.evaluate import evaluate
 from zsltool.stages.extract import extract
 from zsltool.stages.finetune import finetune
-from zsltool.stages.networks import FOLDER_BACKBONE
 from zsltool.stages.predict import Classifier, load
-from zsltool.stages.sorting import SURE_ENOUGH, Sorter
 from zsltool.stages.train import train_head
 from zsltool.stages.update import update
 from zsltool.store.files import locked
+from zsltool.workflow.sorting import SURE_ENOUGH, Sorter
 
 BACKBONE, IMAGE_SIZE, FOLDER = FOLDER_BACKBONE, 168, "demo-shapes"
 CLUTTER, NEW, SORTED = 2, Path("new/images"), "sorted"

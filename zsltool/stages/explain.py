@@ -21,9 +21,9 @@ from zsltool.report.explanation import explanation_figure
 from zsltool.report.overlay import peak
 from zsltool.report.verdict import expected_by, verdict
 from zsltool.stages.explainer import Explainer
-from zsltool.stages.neighbours import TrainingPhotographs
 from zsltool.stages.predict import load
 from zsltool.store.outputs import Outputs
+from zsltool.workflow.neighbours import TrainingPhotographs
 
 MOST_ATTRIBUTES = 36
 

@@ -15,8 +15,8 @@ from zsltool.features.encoder import Decoded
 from zsltool.model.account import account
 from zsltool.model.resemblance import resemblance_map
 from zsltool.report import content
-from zsltool.stages.neighbours import TrainingPhotographs
 from zsltool.stages.predict import Classifier
+from zsltool.workflow.neighbours import TrainingPhotographs
 
 TRAITS_SHOWN, LACKING_NAMED, NEIGHBOURS, NEIGHBOUR_SIDE = 4, 3, 3, 300
 

@@ -11,11 +11,11 @@ from zsltool.data.sources import open_dataset
 from zsltool.data.xlsa17 import ATTRIBUTES_FILE, FEATURES_FILE, SPLITS_FILE
 from zsltool.errors import UsageError, ZslError
 from zsltool.features.arrays import array_names
-from zsltool.stages.inputs import choose_extraction, complete_rows, with_keys
 from zsltool.stages.onnx_export import write_onnx
 from zsltool.stages.predict import load
 from zsltool.store.cache import Extraction
 from zsltool.store.outputs import Outputs
+from zsltool.workflow.inputs import choose_extraction, complete_rows, with_keys
 
 FORMATS = ("onnx", "xlsa17")
 _LARGEST_MATRIX = 2**31

@@ -23,11 +23,11 @@ from zsltool.features.extraction import extracted
 from zsltool.features.sets import POOLED_BATCH, VectorRows
 from zsltool.runtime.hardware import memory_advice, open_hardware
 from zsltool.runtime.prefetch import chunks
-from zsltool.stages.inputs import choose_source, list_problems, with_keys
-from zsltool.stages.networks import feature_choices, prepare_network, store_network
 from zsltool.store import shards
 from zsltool.store.cache import Cache, Entry, Extraction
 from zsltool.store.files import locked
+from zsltool.workflow.inputs import choose_source, list_problems, with_keys
+from zsltool.workflow.recipes import feature_choices, prepare_backbone, store_backbone
 
 
 def extract(
@@ -72,11 +72,11 @@ def extract(
             recipe, choices = current.entry.recipe, current.choices
             network = restore_backbone(recipe, current.entry.backbone_file())
         else:
-            network, recipe = prepare_network(choices, hardware, data.source.dataset)
+            network, recipe = prepare_backbone(choices, hardware, data.source.dataset)
         say(f"Features: {recipe}, in {recipe.precision} on {hardware.device}. Pretraining: {recipe.pretraining}.")
         problems: list[str] = []
         data = _announced(data, workspace, problems)
-        entry = store_network(network, recipe, cache, hardware)
+        entry = store_backbone(network, recipe, cache, hardware)
         with locked(entry.folder) if hardware.is_first else nullcontext():
             todo = hardware.broadcast(_missing(entry, data.keys) if hardware.is_first else data.keys)
             encoder = Encoder(lambda: network, recipe, hardware)

@@ -24,7 +24,14 @@ from zsltool.heads.prototype import PrototypeSettings
 from zsltool.heads.registry import Method
 from zsltool.model.model import Model, strip_prefix
 from zsltool.runtime.hardware import Hardware, open_hardware
-from zsltool.stages.inputs import (
+from zsltool.store.cache import Cache
+from zsltool.store.fits import read_fit
+from zsltool.store.models import run_method
+from zsltool.store.records import calibration_fit
+from zsltool.store.run import RunFolder
+from zsltool.store.runs import Runs
+from zsltool.store.shards import Rows
+from zsltool.workflow.inputs import (
     choose_source,
     extract_command,
     find_extraction,
@@ -33,17 +40,10 @@ from zsltool.stages.inputs import (
     source_options,
     with_keys,
 )
-from zsltool.stages.making import make_run
-from zsltool.stages.networks import feature_choices, prepare_network, store_network
-from zsltool.stages.planning import Origin, training_digest, tuned_blocks
-from zsltool.stages.requests import Config, Request
-from zsltool.store.cache import Cache
-from zsltool.store.fits import read_fit
-from zsltool.store.models import run_method
-from zsltool.store.records import calibration_fit
-from zsltool.store.run import RunFolder
-from zsltool.store.runs import Runs
-from zsltool.store.shards import Rows
+from zsltool.workflow.making import make_run
+from zsltool.workflow.planning import Origin, training_digest, tuned_blocks
+from zsltool.workflow.recipes import feature_choices, prepare_backbone, store_backbone
+from zsltool.workflow.requests import Config, Request
 
 MEANS_DEFAULTS = {"backbone_loss": "means", "epochs": None, "passes": 4, "min_steps": 1, "max_steps": 5000}
 IMAGENET_RATE, CAREFUL_RATE = 1e-3, 1e-4
@@ -194,8 +194,8 @@ def finetune_fresh(dataset: Location, backbone: str | None, request: Request, wo
             entry, commands = extraction.entry, [extract_command(extraction)]
         else:
             choices = feature_choices(backbone, None, None, None, None, request.preset, method.name, "auto")
-            network, recipe = prepare_network(choices, hardware, data.source.dataset)
-            entry = store_network(network, recipe, Cache(workspace.cache_dir), hardware)
+            network, recipe = prepare_backbone(choices, hardware, data.source.dataset)
+            entry = store_backbone(network, recipe, Cache(workspace.cache_dir), hardware)
             commands = []
         recipe = entry.recipe
         if request.preset:

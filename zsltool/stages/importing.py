@@ -19,13 +19,13 @@ from zsltool.features.sets import ImageFeatures
 from zsltool.heads.psvma import published
 from zsltool.model.model import Model, add_prefix
 from zsltool.runtime.hardware import Hardware
-from zsltool.stages.inputs import choose_source, source_options, with_keys
-from zsltool.stages.making import make_run
-from zsltool.stages.networks import feature_choices, prepare_network, store_network
-from zsltool.stages.planning import Imported, Origin
-from zsltool.stages.requests import Request
 from zsltool.store.cache import Cache
 from zsltool.store.run import RunFolder
+from zsltool.workflow.inputs import choose_source, source_options, with_keys
+from zsltool.workflow.making import make_run
+from zsltool.workflow.planning import Imported, Origin
+from zsltool.workflow.recipes import feature_choices, prepare_backbone, store_backbone
+from zsltool.workflow.requests import Request
 
 _EXPECTED = 'It should hold {"model": state_dict}, as ManLiuCoder/PSVMAP saves it.'
 
@@ -57,7 +57,7 @@ def import_checkpoint(
         raise UsageError(f"{path} reads word vectors of {needed} values, and {word_vectors} has {words.shape[1]}.")
 
     choices = feature_choices(backbone, path, None, None, None, request.preset, method.name, precision)
-    network, recipe = prepare_network(choices, hardware)
+    network, recipe = prepare_backbone(choices, hardware)
     settings = request.settings(method, data.source.dataset, recipe.blocks)
     weights = published.head_weights(tensors)
     shapes_only = Hardware(torch.device("meta"), "float32")
@@ -69,7 +69,7 @@ def import_checkpoint(
     if Path(word_vectors).suffix.lower() != ".npy":
         notes.append("The word vectors were made from the attributes' names, and may differ from the authors' own.")
     data = with_keys(replace(data, notes=(*data.notes, *notes)), workspace)
-    entry = store_network(network, recipe, Cache(workspace.cache_dir), hardware)
+    entry = store_backbone(network, recipe, Cache(workspace.cache_dir), hardware)
     options = {"dataset": data.source.dataset, "data_root": source_options(data.source)["data_root"]}
     options |= {"word_vectors": request.word_vectors, "backbone": backbone, "precision": precision}
     origin = Origin(data, recipe, words, entry, [], options, Imported(path, add_prefix("head", weights)))

@@ -9,12 +9,12 @@ from zsltool.config.workspace import Location, Workspace
 from zsltool.data.sources import check_dataset
 from zsltool.errors import ZslError
 from zsltool.stages.evaluate import evaluation
-from zsltool.stages.inputs import choose_source
 from zsltool.store import shards
 from zsltool.store.cache import Cache
 from zsltool.store.files import folder_size
 from zsltool.store.run import RunFolder
 from zsltool.store.runs import Runs
+from zsltool.workflow.inputs import choose_source
 
 
 def check(

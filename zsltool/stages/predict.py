@@ -18,13 +18,13 @@ from zsltool.data.record import ClassTable
 from zsltool.errors import UsageError, ZslError
 from zsltool.model.model import Model
 from zsltool.model.reasons import Traits
-from zsltool.stages.embedding import Embedded, Input, as_inputs, embed_inputs
 from zsltool.stages.evaluate import require_finite_gamma
-from zsltool.stages.inputs import list_problems
 from zsltool.store.cache import Cache
 from zsltool.store.models import load_model
 from zsltool.store.run import RunFolder
 from zsltool.store.runs import Runs
+from zsltool.workflow.embedding import Embedded, Input, as_inputs, embed_inputs
+from zsltool.workflow.inputs import list_problems
 
 ATTRIBUTES_NAMED = 3
 

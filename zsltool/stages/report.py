@@ -20,8 +20,6 @@ from zsltool.report.pages import ablation_page, report_page
 from zsltool.stages.ablation_exports import ablation_content
 from zsltool.stages.evaluate import Evaluation, evaluation, weak_classes_note
 from zsltool.stages.explainer import Explainer
-from zsltool.stages.inputs import run_source
-from zsltool.stages.neighbours import TrainingPhotographs
 from zsltool.stages.predict import Classifier, load
 from zsltool.stages.sweep import curve_content
 from zsltool.stages.trait_reports import observed_traits, trait_uses
@@ -31,6 +29,8 @@ from zsltool.store.fits import read_test_embeddings
 from zsltool.store.outputs import Outputs
 from zsltool.store.run import POOLED, REPORT, RunFolder
 from zsltool.uncertainty import class_intervals
+from zsltool.workflow.inputs import run_source
+from zsltool.workflow.neighbours import TrainingPhotographs
 
 SAMPLE_IMAGES, CONFUSIONS, EXAMPLES, MAPPED_CLASSES, MAPPED_IMAGES = 3000, 12, 3, 10, 30
 

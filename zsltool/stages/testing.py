@@ -14,9 +14,9 @@ from zsltool.data.tables import find_table, name_key
 from zsltool.data.xlsa17 import find_mat_files
 from zsltool.errors import ZslError
 from zsltool.metrics import Outcomes
-from zsltool.stages.embedding import Input
-from zsltool.stages.inputs import choose_source
 from zsltool.stages.predict import Classifier
+from zsltool.workflow.embedding import Input
+from zsltool.workflow.inputs import choose_source
 
 
 def _labelled(classifier: Classifier, dataset: Location, workspace: Workspace) -> tuple[list[Input], list[str]]:

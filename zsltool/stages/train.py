@@ -7,12 +7,12 @@ from zsltool.console import say
 from zsltool.data.sources import open_dataset
 from zsltool.features.sets import StoredFeatures
 from zsltool.runtime.hardware import open_hardware
-from zsltool.stages.inputs import choose_extraction, complete_rows, extract_command, with_blocks, with_keys
-from zsltool.stages.making import make_run
-from zsltool.stages.planning import Origin
-from zsltool.stages.requests import Config, Request
 from zsltool.store.cache import Extraction
 from zsltool.store.run import RunFolder
+from zsltool.workflow.inputs import choose_extraction, complete_rows, extract_command, with_blocks, with_keys
+from zsltool.workflow.making import make_run
+from zsltool.workflow.planning import Origin
+from zsltool.workflow.requests import Config, Request
 
 
 def train_head(

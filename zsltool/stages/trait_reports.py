@@ -12,9 +12,9 @@ from zsltool.data.record import ImageRef
 from zsltool.heads.prototype import PrototypeSettings
 from zsltool.heads.prototype.regression import regress
 from zsltool.report import content
-from zsltool.stages.embedding import embed_inputs
-from zsltool.stages.neighbours import TrainingPhotographs
 from zsltool.stages.predict import Classifier
+from zsltool.workflow.embedding import embed_inputs
+from zsltool.workflow.neighbours import TrainingPhotographs
 
 MOST_CLASSES, MOST_GROUPS, FEWEST_CLASSES = 200, 400, 5
 """Help is measured on at most this many classes, and only within the other two limits."""

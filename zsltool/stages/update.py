@@ -26,15 +26,15 @@ from zsltool.heads.code import code_digest
 from zsltool.metrics import summarize
 from zsltool.model.learning import NO_CLASS, Lessons, copies, each_once, taught
 from zsltool.model.model import Model
-from zsltool.stages.embedding import Input, as_inputs
-from zsltool.stages.inputs import command_line, list_problems
-from zsltool.stages.planning import claimed, digest
 from zsltool.stages.predict import Classifier, load
 from zsltool.store import files
 from zsltool.store.lessons import read_lessons, write_lessons
 from zsltool.store.records import Plan
 from zsltool.store.run import EMBEDDINGS, POOLED, RunFolder
 from zsltool.store.runs import Runs
+from zsltool.workflow.embedding import Input, as_inputs
+from zsltool.workflow.inputs import command_line, list_problems
+from zsltool.workflow.planning import claimed, digest
 
 _UPDATE_NOTES = ("Updated with ", "Transductive: ")
 """How the notes start that each update writes afresh."""

@@ -145,7 +145,7 @@ def with_blocks(
 
 def serves(offered: Recipe, wanted: Recipe, blocks: Sequence[int], tokens: bool) -> bool:
     enough = set(blocks) <= set(offered.blocks) and not (tokens and not offered.has_tokens)
-    return enough and offered.same_network(wanted)
+    return enough and offered.same_backbone(wanted)
 
 
 def list_problems(heading: str, problems: Sequence[str]) -> ZslError:

@@ -9,9 +9,9 @@ from zsltool.config.workspace import Location, Workspace
 from zsltool.data.record import Dataset, ImageRef
 from zsltool.data.sources import open_dataset
 from zsltool.errors import ZslError
-from zsltool.stages.inputs import run_source
 from zsltool.store.cache import Cache
 from zsltool.store.run import RunFolder
+from zsltool.workflow.inputs import run_source
 
 MOST_SEARCHED = 50_000
 

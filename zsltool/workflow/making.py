@@ -20,13 +20,13 @@ from zsltool.protocol.fitting import Fitter, require_descriptions
 from zsltool.protocol.reading import fit_reader
 from zsltool.protocol.splits import final_split
 from zsltool.runtime.hardware import Hardware, memory_advice
-from zsltool.stages.planning import Imported, Origin, claimed, make_plan
-from zsltool.stages.requests import Request
 from zsltool.store import files
 from zsltool.store.fits import Fits, inherit_fit, read_fit, write_fit
 from zsltool.store.records import FINAL, Plan, Record, calibration_fit
 from zsltool.store.run import BACKBONE, EMBEDDINGS, POOLED, READER, RunFolder
 from zsltool.store.runs import Runs
+from zsltool.workflow.planning import Imported, Origin, claimed, make_plan
+from zsltool.workflow.requests import Request
 
 _MEMORY_ADVICE = (
     "Raise accumulate (--set accumulate=4 keeps the batch and splits it) or lower batch_size or width; for "

@@ -20,12 +20,12 @@ from zsltool.data.record import Dataset
 from zsltool.errors import ZslError
 from zsltool.heads.code import code_digest, sources_digest
 from zsltool.heads.registry import Method
-from zsltool.stages.inputs import command_line
-from zsltool.stages.requests import Request
 from zsltool.store import files
 from zsltool.store.cache import Entry
 from zsltool.store.records import Plan
 from zsltool.store.run import RunFolder
+from zsltool.workflow.inputs import command_line
+from zsltool.workflow.requests import Request
 
 
 class Imported(NamedTuple):

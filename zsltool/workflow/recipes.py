@@ -17,8 +17,6 @@ from zsltool.runtime.hardware import Hardware
 from zsltool.store.cache import Cache, Entry
 
 IMAGE_SIZES = range(16, 2049)
-FOLDER_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
-"""The default for a user's own folder. docs/backbones.md compares it with others."""
 
 
 def feature_choices(
@@ -53,7 +51,7 @@ def _check_blocks(blocks: Sequence[int] | str | None) -> list[int] | None:
         raise UsageError(f"--blocks {blocks}: {error}.") from None
 
 
-def prepare_network(choices: dict[str, Any], hardware: Hardware, dataset: str = "") -> tuple[Backbone, Recipe]:
+def prepare_backbone(choices: dict[str, Any], hardware: Hardware, dataset: str = "") -> tuple[Backbone, Recipe]:
     """The network and recipe that the user's choices amount to, for a benchmark's name or a folder."""
     storage = choices["storage"] or "float16"
     if storage not in get_args(Storage):
@@ -62,7 +60,7 @@ def prepare_network(choices: dict[str, Any], hardware: Hardware, dataset: str = 
     framing = choices.get("framing") or ("centre" if paper else "subject")
     if framing not in get_args(Framing):
         raise UsageError(f"--framing is one of {', '.join(get_args(Framing))}, not '{framing}'.")
-    usual = presets.DEFAULT_BACKBONE if dataset in BENCHMARKS else FOLDER_BACKBONE
+    usual = presets.BENCHMARK_BACKBONE if dataset in BENCHMARKS else presets.FOLDER_BACKBONE
     name = names.full_name(choices["backbone"] or (paper.backbone if paper else usual))
     size = choices["image_size"]
     size = (paper.size if paper else 224) if size is None else size
@@ -89,7 +87,7 @@ def prepare_network(choices: dict[str, Any], hardware: Hardware, dataset: str = 
     )
 
 
-def store_network(network: Backbone, recipe: Recipe, cache: Cache, hardware: Hardware) -> Entry:
+def store_backbone(network: Backbone, recipe: Recipe, cache: Cache, hardware: Hardware) -> Entry:
     """The recipe's cache entry, made if need be."""
     entry = cache.entry(recipe)
     if hardware.is_first:
