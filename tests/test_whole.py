@@ -49,8 +49,12 @@ def test_the_readmes_commands_run(empty):
     Path("more.csv").write_text("class,shape,colour,texture\nany star,star,?,?\n")
     found = [words for words in commands(ROOT / "README.md") if words[0] != "download"]
     for words in found:
+        if words[0] == "update":  # What the README leaves to a file manager.
+            Path("sorted/plain_red_star").mkdir(exist_ok=True)
+            for photograph in list(Path("sorted").glob("*/*.jpg")):
+                photograph.replace(Path("sorted/plain_red_star", photograph.name))
         zsl(*words, *{"extract": TINY, "train-head": ("--epochs", 1)}.get(words[0], ()))
-    assert {"extract", "train-head", "finetune", "eval", "predict"} <= {words[0] for words in found}
+    assert {"extract", "train-head", "finetune", "eval", "predict", "update"} <= {words[0] for words in found}
     (script,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     exec(script, {})
 

@@ -88,16 +88,15 @@ def test_any_name_gets_a_folder_of_its_own_that_leads_back_to_it(work):
 
 
 def test_an_interrupted_prediction_goes_on_from_its_features(work, monkeypatch):
-    features, sizes, limit = Encoder.features, [], 3
+    look, sizes, limit = Encoder.look, [], 3
 
-    def counted(self, batch):
+    def counted(self, decoded):
         if len(sizes) == limit:
             raise _Stopped(130)
-        found = features(self, batch)
-        sizes.append(len(found.pooled[0]))
-        return found
+        sizes.append(len(decoded.readable))
+        return look(self, decoded)
 
-    monkeypatch.setattr(Encoder, "features", counted)
+    monkeypatch.setattr(Encoder, "look", counted)
     zsl("predict", "shapes/images", "--out", "found.json", status=130)
     done, limit = sum(sizes), None
     assert f"Reused the features of {done} of 135" in zsl("predict", "shapes/images", "--out", "found.json").err
