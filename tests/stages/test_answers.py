@@ -119,3 +119,13 @@ def test_classes_that_are_never_named_are_pointed_out(work):
     weak = zsl("eval", "--gamma", 1000, "--json").json["weak_classes"]
     assert sum(each["accuracy"] == 0 for each in weak) >= 21
     assert f"hardly ever named: {weak[0]['class']} (taken for {weak[0]['taken_for']})" in done.out
+
+
+def test_a_label_can_be_taken_back_and_a_misspelt_folder_is_refused(work):
+    for name in ("plain_red_star", "plain_blue_star"):
+        shutil.copytree(f"shapes/images/{name}", f"sorted/{name}")
+    assert "Updated with 10 labelled" in zsl("update", "--examples", "sorted").out
+    Path("sorted/plain_blue_star").rename("sorted/_none")
+    assert "Updated with 5 labelled" in zsl("update", "--examples", "sorted").out
+    Path("sorted/_none").rename("sorted/plain_bleu_star")
+    assert "nearly the class 'plain_blue_star'" in zsl("update", "--examples", "sorted", status=1).err

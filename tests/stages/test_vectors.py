@@ -161,3 +161,10 @@ def test_the_estimator_takes_numbers_for_classes_and_refuses_what_is_wrong():
         estimator.fit(VECTORS, LABELS + 1)
     with pytest.raises(ValueError, match="token maps"):
         estimator.set_params(method="psvma+").fit(VECTORS, LABELS)
+
+
+def test_with_two_seen_classes_an_unseen_one_does_not_take_over():
+    descriptions = {"zebra": [1, 1, 0], "horse": [0, 1, 0], "tiger": [1, 0, 1]}
+    y, random = np.repeat(["horse", "tiger"], 20), np.random.default_rng(0)
+    X = np.array([descriptions[name] for name in y]) @ random.normal(size=(3, 32)) + 0.2 * random.normal(size=(40, 32))
+    assert zsltool.ZeroShotClassifier(descriptions).fit(X, y).score(X, y) == 1

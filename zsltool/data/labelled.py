@@ -55,3 +55,9 @@ def read_labelled(folder: Path, class_names: Sequence[str]) -> list[tuple[ImageR
     if others:
         say(f"{folder}: {passed_over(others)}")
     return found
+
+
+def unsorted_photographs(folder: Path) -> list[ImageRef]:
+    """Those in the folders for no class."""
+    places = [folder / name for name in (UNSURE, NONE) if (folder / name).is_dir()]
+    return [ImageRef(place / name) for place in places for name in images_under(place)[0]]

@@ -20,7 +20,7 @@ from zsltool.heads.cost import blank_features
 from zsltool.heads.prototype import Prototype
 from zsltool.metrics import Outcomes
 from zsltool.model.decision import Answers, Decision
-from zsltool.model.memory import Memory
+from zsltool.model.memory import RECALL_COSINE, Memory
 from zsltool.model.reader import Patches, Reader
 from zsltool.runtime.hardware import Hardware
 
@@ -188,8 +188,10 @@ class Model(nn.Module):
         embedding = embedding[:, -closed_form.size :]
         found = closed_form.familiarity(embedding, self.rows[best, -closed_form.size - 1 :])
         if self.memory and len(self.memory.labels):
-            nearest = F.pad(self.memory.examples[self.memory.nearest(embedding)[1]], (0, 1))  # Rows with no handicap.
-            found = found.maximum(closed_form.familiarity(embedding, nearest))
+            # Only near copies count, or one example in a landscape would make every landscape familiar.
+            cosines, places = self.memory.nearest(embedding)
+            recalled = closed_form.familiarity(embedding, F.pad(self.memory.examples[places], (0, 1)))  # No handicap.
+            found = torch.where(cosines > RECALL_COSINE, found.maximum(recalled), found)
         return found
 
     def in_chunks(self, embeddings: Iterable[Tensor]) -> Iterator[Tensor]:

@@ -44,7 +44,8 @@ def _converted(portable: Portable, method: str) -> bytes:
         name, example, shapes = "photograph", torch.zeros(300, 400, 3, dtype=torch.uint8), {0: "height", 1: "width"}
     else:
         name, example, shapes = "vector", torch.ones(portable.head.task.taps[0].width), None
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for library in ("torch.onnx", "onnxscript"):
+        logging.getLogger(library).setLevel(logging.ERROR)
     try:
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):
             names: dict[str, Any] = {"input_names": [name], "output_names": ["probabilities", "none_of_these"]}

@@ -16,7 +16,8 @@ from zsltool.config.recipe import fingerprint
 from zsltool.config.workspace import Location, Workspace
 from zsltool.console import counted, progress, say
 from zsltool.data.classes import with_classes
-from zsltool.data.labelled import read_labelled
+from zsltool.data.copies import image_key
+from zsltool.data.labelled import read_labelled, unsorted_photographs
 from zsltool.data.matching import is_misspelling, match_names, nearest_name
 from zsltool.data.problems import short_list
 from zsltool.data.tables import name_key
@@ -38,6 +39,7 @@ from zsltool.workflow.planning import claimed, digest
 
 _UPDATE_NOTES = ("Updated with ", "Transductive: ")
 """How the notes start that each update writes afresh."""
+_LONG_NAME = 10
 
 
 def update(
@@ -82,7 +84,11 @@ def update(
         classifier.model,
         Lessons(tests.keys[:0], np.zeros((0, classifier.model.embedding_size), np.float32), tests.labels[:0]),
     )
-    lessons = each_once(model, Lessons.join(nothing, *read_lessons(parent), *given))
+    earlier = Lessons.join(nothing, *read_lessons(parent))
+    if examples:  # A photograph that was moved out of its class's folder loses its label.
+        withdrawn = np.array(list(map(image_key, unsorted_photographs(Path(examples).expanduser()))), "S32")
+        earlier = earlier.take((earlier.labels == NO_CLASS) | ~np.isin(earlier.keys, withdrawn))
+    lessons = each_once(model, Lessons.join(nothing, earlier, *given))
     # A test image whose class was given can no longer test anything.
     still_tests = copies(model, tests, lessons.take(lessons.labels != NO_CLASS)) < 0
     has_seen_tests = parent.plan.transductive or transductive or bool((copies(model, tests, lessons) >= 0).any())
@@ -131,17 +137,28 @@ def _embedded(classifier: Classifier, inputs: Sequence[Input]) -> tuple[Lessons,
     return Lessons(keys, embeddings, np.full(len(keys), NO_CLASS)), [name for b in batches for name in b.names]
 
 
+def _question_misspellings(folders: Sequence[str], classifier: Classifier) -> None:
+    """Short or numbered names are often alike by chance, as bat and rat are. Others are refused."""
+    known = classifier.classes.names
+    keys = list(map(name_key, known))
+    for name in (name for name in folders if is_misspelling(name, keys)):
+        meant = nearest_name(name, known) or ""
+        if len(name) >= _LONG_NAME and re.findall(r"\d+", name) == re.findall(r"\d+", meant):
+            raise ZslError(
+                f"The folder {name!r} is nearly the class {meant!r}. Rename it: to that, or, for a new class, to a "
+                "name that is less alike."
+            )
+        say(f"If {name!r} is meant to be {meant!r}, rename its folder and update with --run {classifier.run.name}.")
+
+
 def _examples(classifier: Classifier, folder: Path) -> Lessons:
     """A folder that names no class of the classifier adds one to it."""
     images, folders = zip(*read_labelled(folder, classifier.classes.names), strict=True)
     known = classifier.classes.names
     rows = match_names(dict.fromkeys(folders), known)
     if strangers := list({name_key(name): name for name in folders if name not in rows}.values()):
+        _question_misspellings(strangers, classifier)
         say(f"New classes, known only from their photographs: {short_list(strangers, 10)}.")
-        keys = list(map(name_key, known))
-        for name in strangers:
-            if is_misspelling(name, keys):
-                say(f"If {name!r} is meant to be {nearest_name(name, known)!r}, rename its folder and update again.")
         classifier.model = classifier.model.with_classes(with_classes(classifier.classes, strangers))
         rows = match_names(dict.fromkeys(folders), strangers)
         rows = {name: len(known) + row for name, row in rows.items()} | match_names(dict.fromkeys(folders), known)

@@ -45,6 +45,8 @@ class Runs:
             return self.exactly(run)
         except ZslError:
             matches = [found for found in self.all() if str(run).strip() and str(run) in found.name]
+            # An update's name starts with its parent's.
+            matches = [found for found in matches if found.name.endswith(f"-{run}")] or matches
             if len(matches) > 1:
                 names = short_list([found.name for found in matches])
                 raise ZslError(f"Several runs have '{run}' in their names: {names}. Give more of the name.") from None

@@ -15,6 +15,7 @@ from zsltool.store.files import committing
 
 SURE_ENOUGH = 0.7
 """The least probability for a class's own folder, unless the user gives another."""
+_MOST_EMPTY_FOLDERS = 1000
 
 
 class Sorter:
@@ -26,6 +27,9 @@ class Sorter:
             if target.is_relative_to(given) or given.is_relative_to(target):
                 raise UsageError(f"--sort-into {folder} would mix the copies with {given}. Choose a folder apart.")
         self.folder, self.folders = folder, dict(zip(class_names, folder_names(class_names), strict=True))
+        # A person moves a photograph more safely into a folder that is there than into one that they must name.
+        for name in (*self.folders.values(), NONE) if len(class_names) <= _MOST_EMPTY_FOLDERS else ():
+            (folder / name).mkdir(parents=True, exist_ok=True)
         self.counts = Counter[str]()
         self._earlier = defaultdict(list)
         for name in files_under(folder) if folder.is_dir() else ():

@@ -21,6 +21,8 @@ LOOK_ALIKE_POWER = 5
 """How sharply a table-only class counts as a copy of a photographed one, as their prototypes come together."""
 CERTAINTY_POWER = 1.5
 """Above 1, a class with few photographs is handicapped too little rather than too much: they must not harm it."""
+SAME_COSINE, TIE_BREAK = 0.999, 1e-3
+"""A table-only class this close to a photographed one loses to it, by at least this much."""
 
 
 class Typical(NamedTuple):
@@ -82,5 +84,7 @@ def handicapped(prototypes: Tensor, variances: Tensor, counts: Tensor, typical: 
             closeness = (near[:, 0] - typical.nearest) / (1 - typical.nearest)
             copied = closeness.clamp(0, 1) ** LOOK_ALIKE_POWER * their_certainty[which[:, 0]]
             certainty[rows] = certainty[rows].maximum(copied)
+            # Very few seen classes leave nothing to tell the two apart by, and the photographs then decide.
+            crowding[rows] = torch.where(near[:, 0] > SAME_COSINE, crowding[rows].clamp_min(TIE_BREAK), crowding[rows])
     handicaps = certainty * (HANDICAP + STEEPER * typical.own_cosine) + crowding
     return torch.cat([prototypes * (1 + STEEPER * certainty[:, None]), handicaps[:, None]], 1)
