@@ -154,6 +154,7 @@ def test_bad_input_gets_one_message(trained):
     assert "filed under two classes" in zsl("update", "--examples", "twice", status=1).err
     file_under("typed", f"{first}x", ones[0])
     assert f"nearly the class {first!r}" in zsl("update", "--examples", "typed", "--run", "base", status=1).err
+    zsl("update", "--transductive", "--run", "base")
     assert "is an update" in zsl("finetune", status=1).err
     zsl("train-head", "--method", "baseline", *QUICK)
     assert "--method prototype" in zsl("update", "--transductive", status=1).err
