@@ -12,7 +12,7 @@ import numpy as np
 
 from zsltool.data.cells import number_of, word_of
 from zsltool.data.classes import add_classes, read_classes, with_classes
-from zsltool.data.images import entries, images_under, is_image, passed_over
+from zsltool.data.images import images_by_folder, images_under, passed_over
 from zsltool.data.matching import is_misspelling, match_names, nearest_name
 from zsltool.data.problems import Problems, quoted_list, short_list
 from zsltool.data.record import TABLE_OPTIONS, Box, ClassTable, Dataset, DataSource, ImageRef
@@ -163,15 +163,12 @@ def _check_descriptions(
 def _in_class_folders(images: Path, problems: Problems, notes: list[str]) -> list[_Sample]:
     if not images.is_dir():
         raise ZslError(f"{images} is missing. Put each class's pictures in images/<class>/.")
-    samples, loose, others = [], list[str](), list[str]()
-    for entry in entries(images):
-        if not entry.is_dir():
-            (loose if is_image(entry.name, images) else others).append(entry.name)
-            continue
-        names, unread = images_under(Path(entry))
-        others += [f"{entry.name}/{name}" for name in unread]
+    by_class, loose, others = images_by_folder(images)
+    samples = []
+    for class_name, names in by_class.items():
+        folder = images / class_name
         for name, is_test in zip(names, held_out_fifth(names).tolist(), strict=True):
-            samples.append(_Sample(ImageRef(Path(entry, name)), entry.name, is_test, entry.path))
+            samples.append(_Sample(ImageRef(folder / name), class_name, is_test, str(folder)))
     if loose:
         problems.append(f"{images}: in no class's folder: {short_list(loose)}. Move each to images/<class>/.")
     if others:

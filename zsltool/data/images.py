@@ -112,6 +112,18 @@ def images_under(folder: Path) -> tuple[list[str], list[str]]:
     return images, others
 
 
+def images_by_folder(folder: Path) -> tuple[dict[str, list[str]], list[str], list[str]]:
+    """The images below each subfolder, relative to that; the images in none; and all other files."""
+    by_folder, loose, others = {}, list[str](), list[str]()
+    for entry in entries(folder):
+        if entry.is_dir():
+            by_folder[entry.name], unread = images_under(Path(entry))
+            others += [f"{entry.name}/{name}" for name in unread]
+        else:
+            (loose if is_image(entry.name, folder) else others).append(entry.name)
+    return by_folder, loose, others
+
+
 def find_images(paths: Iterable[Path]) -> Iterator[Path]:
     """The images in files and folders, with a note on a folder's other files.
 

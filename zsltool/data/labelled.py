@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from zsltool.console import say
-from zsltool.data.images import entries, images_under, is_image, passed_over
+from zsltool.data.images import images_by_folder, images_under, passed_over
 from zsltool.data.problems import short_list
 from zsltool.data.record import ImageRef
 from zsltool.data.tables import name_key
@@ -37,17 +37,13 @@ def read_labelled(folder: Path, class_names: Sequence[str]) -> list[tuple[ImageR
         raise ZslError(f"{folder} is not a folder. Give one that holds a folder of photographs for each class.")
     classes = {name_key(name): name for name in class_names}
     classes |= {name_key(safe): name for safe, name in zip(folder_names(class_names), class_names, strict=True)}
-    found, unsorted, others = [], list[str](), list[str]()
-    for entry in entries(folder):
-        if not entry.is_dir():
-            (unsorted if is_image(entry.name, folder) else others).append(entry.name)
-            continue
-        images, unread = images_under(Path(entry))
-        others += [f"{entry.name}/{name}" for name in unread]
-        if entry.name in (UNSURE, NONE):
-            unsorted += [f"{entry.name}/{name}" for name in images]
-        else:
-            found += [(ImageRef(Path(entry, name)), classes.get(name_key(entry.name), entry.name)) for name in images]
+    by_folder, unsorted, others = images_by_folder(folder)
+    unsorted += [f"{place}/{name}" for place in (NONE, UNSURE) for name in by_folder.pop(place, ())]
+    found = [
+        (ImageRef(folder / place / name), classes.get(name_key(place), place))
+        for place, names in by_folder.items()
+        for name in names
+    ]
     if not found:
         raise ZslError(f"{folder} has no photograph in a class's folder. Put each in {folder / '<class>'}.")
     if unsorted:

@@ -1,5 +1,6 @@
 """DPPN whole. Shapes: B images, N tokens, A attributes, D channels, K steps, C classes, N_v values."""
 
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import torch
@@ -59,16 +60,21 @@ class DPPN(Head):
     def rate_factor(self, parameter: str) -> float:
         return self.settings.projection_rate if parameter.startswith("semantic.") else 1
 
+    def embedded(self, examples: Examples) -> Iterator[tuple[Tensor, Tensor]]:
+        """One pass of embeddings and labels, computed in the tokens' own precision."""
+        for features, labels in examples(tokens=True):
+            tokens = features.tokens[-1]
+            with torch.autocast(tokens.device.type, torch.bfloat16, enabled=tokens.dtype == torch.bfloat16):
+                embedding = self.embed(features)
+            yield embedding.float(), labels
+
     def fit(self, examples: Examples, classes: Classes) -> None:
         """`L_sa` depends on `g` only through each class's mean direction, so one pass serves all the steps."""
         if self.semantic is None or not self.settings.projection_steps:
             return
         directions = classes.seen.new_zeros(len(classes.seen), self.size)
-        for features, labels in examples(tokens=True):
-            tokens = features.tokens[-1]
-            with torch.autocast(tokens.device.type, torch.bfloat16, enabled=tokens.dtype == torch.bfloat16):
-                representations = self.embed(features)
-            directions += F.one_hot(labels, len(directions)).float().T @ F.normalize(representations.float(), dim=1)
+        for representations, labels in self.embedded(examples):
+            directions += F.one_hot(labels, len(directions)).float().T @ F.normalize(representations, dim=1)
         optimizer = torch.optim.Adam(self.semantic.parameters(), PROJECTION_RATE)
         with torch.enable_grad():
             for _ in range(self.settings.projection_steps):

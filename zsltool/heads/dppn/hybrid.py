@@ -104,13 +104,8 @@ class DPPNHybrid(DPPN):
         return F.normalize(torch.stack(self.localize(features)[0]).float(), dim=-1).mean(0)
 
     def fit(self, examples: Examples, classes: Classes) -> None:
-        def embedded(features: Features) -> Tensor:
-            tokens = features.tokens[-1]
-            with torch.autocast(tokens.device.type, torch.bfloat16, enabled=tokens.dtype == torch.bfloat16):
-                return self.embed(features).float()
-
         if self.regressed:
-            self.regressed.fit(((embedded(batch), labels) for batch, labels in examples(tokens=True)), classes.seen)
+            self.regressed.fit(self.embedded(examples), classes.seen)
 
     def represent(self, known: Known) -> Tensor:
         return self.regressed.prototype.represent(known) if self.regressed else known.attributes
