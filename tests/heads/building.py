@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from zsltool.backbone.features import Features
 from zsltool.config.presets import paper_settings
 from zsltool.config.recipe import Tap
-from zsltool.heads.base import Classes, Task, WeightedMean
+from zsltool.heads.base import Classes, Task, total
 from zsltool.heads.registry import METHODS, Method
 
 
@@ -34,7 +34,4 @@ def problem(grid=(4, 4), width=16, attributes=12, groups=3, images=7, count=3):
 
 
 def plain(losses):
-    return {
-        name: (term.values * term.weights).sum() / term.weights.sum() if isinstance(term, WeightedMean) else term
-        for name, term in losses.items()
-    }
+    return {name: total({name: term}) for name, term in losses.items()}

@@ -79,7 +79,7 @@ def _sweep(setting: str, values: Iterable[float]) -> list[Row]:
     return [Row(f"{setting}={value:g}", {setting: value}, setting=setting, value=value) for value in values]
 
 
-def _psvma_rows(table: str, dataset: str, depth: int) -> list[Row]:
+def _psvma_rows(table: str, dataset: str, depth: int, preset: str | None) -> list[Row]:
     whole = presets.PUBLISHED.get(("psvma+", dataset), {})
 
     def paper(key: str) -> Mapping[str, float]:
@@ -94,8 +94,10 @@ def _psvma_rows(table: str, dataset: str, depth: int) -> list[Row]:
 
     match table:
         case "psvma-components":
+            # The other rows' linear start is regularised, and its gain must not pass for their modules'.
+            alike = {} if preset else {"noise": presets.START_NOISE}
             return [
-                Row("baseline", {}, paper("baseline"), method="baseline"),
+                Row("baseline", alike, paper("baseline"), method="baseline"),
                 Row("SMID", blocks(0) | {"imse": False}, paper("smid")),
                 Row("IMSE + SMID", blocks(0), paper("dsvtm")),
                 Row("IMSE + SMID + SCGL", {"amgf": False}, paper("scgl")),
@@ -122,7 +124,7 @@ def _psvma_rows(table: str, dataset: str, depth: int) -> list[Row]:
     ]
 
 
-def _dppn_rows(table: str, dataset: str) -> list[Row]:
+def _dppn_rows(table: str, dataset: str, preset: str | None) -> list[Row]:
     whole = presets.PUBLISHED.get(("dppn", dataset), {})
 
     def without(part: str) -> Row:
@@ -144,9 +146,14 @@ def _dppn_rows(table: str, dataset: str) -> list[Row]:
             return [Row(f"steps={k}", {"steps": k}, whole if k == 3 else {}, None, "steps", k) for k in range(1, 6)]
         case "dppn-lambda":
             return _sweep("lambda_cl", (0, 0.1, 0.5, 1, 2))
-    return _sweep("values_per_attribute", sorted({2, 4, 8, 16, presets.values_per_attribute(dataset)}))
+    values = {2, 4, 8, 16, presets.values_per_attribute(dataset)} if preset else {4, 8, 16, 32, 64}
+    return _sweep("values_per_attribute", sorted(values))
 
 
-def table_rows(table: str, dataset: str, depth: int) -> list[Row]:
+def table_rows(table: str, dataset: str, depth: int, preset: str | None = None) -> list[Row]:
     """`depth` is the backbone's number of blocks."""
-    return _psvma_rows(table, dataset, depth) if table_method(table) == "psvma+" else _dppn_rows(table, dataset)
+    return (
+        _psvma_rows(table, dataset, depth, preset)
+        if table_method(table) == "psvma+"
+        else _dppn_rows(table, dataset, preset)
+    )

@@ -12,6 +12,8 @@ POOLED_METHOD = "prototype"
 """The default where the features have no token maps."""
 PAPER_METHOD = "psvma+"
 """The default with --preset paper."""
+START_NOISE = 0.7
+"""The noise that regularises a linear start, as a share of the mean tokens' own deviation."""
 IMAGENET_STATISTICS = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 
@@ -77,8 +79,8 @@ _DPPN_MODEL = {
     "heads": 8,
     "attention_dropout": 0.1,
     "lambda_cl": 1,
-    "projection_rate": 1,
-    "projection_steps": 0,
+    "directions": None,
+    "linear_start": False,
 }
 _PSVMA_MODEL = {
     "lambda_sem": 0.5,
@@ -87,6 +89,7 @@ _PSVMA_MODEL = {
     "mix_hidden": 512,
     "enlarge": True,
     "zero_residuals": False,
+    "linear_start": False,
 }
 _AS_PUBLISHED = {"centre_attributes": False, "standardize": False}
 

@@ -48,6 +48,11 @@ class Settings(BaseModel):
     )
 
     @classmethod
+    def changed(cls, name: str, default: Any) -> Any:
+        """For a subclass: this setting, with its description and another default."""
+        return Field(default, description=cls.model_fields[name].description)
+
+    @classmethod
     def parse(cls, values: Mapping[str, Any], method: str) -> Self:
         """Validate those of the values that belong to this group, with one message for all that are wrong."""
         try:

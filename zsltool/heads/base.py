@@ -86,6 +86,17 @@ HeldOut = Callable[[], Features]
 Candidates = Iterator[tuple[dict[str, Any], Tensor]]
 
 
+def total(losses: Losses) -> Tensor:
+    """The sum of the terms of one whole batch."""
+    terms = (
+        (term.values * term.weights).sum() / term.weights.sum().clamp_min(1e-12)
+        if isinstance(term, WeightedMean)
+        else term
+        for term in losses.values()
+    )
+    return torch.stack(list(terms)).sum()
+
+
 class Head(nn.Module):
     """Subclass this, with `embed`, `score`, and `losses` or `fit` or both."""
 

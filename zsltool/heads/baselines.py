@@ -20,6 +20,8 @@ class BaselineSettings(Settings):
     """Compare with the attributes' square roots, centred on the seen classes' mean."""
     standardize: bool = True
     """Centre the tokens and scale them to unit variance."""
+    noise: NonNegativeFloat = 0
+    """The deviation of Gaussian noise that is added to the mean token in training. Neither paper adds any."""
 
 
 class Baseline(Head):
@@ -46,7 +48,10 @@ class Baseline(Head):
             self.standardize.fit(sample(examples, tokens=False).pooled[-1][:, -1])
 
     def embed(self, features: Features) -> Tensor:
-        return self.to_attributes(self.standardize(features.pooled[-1][:, -1]))
+        mean = self.standardize(features.pooled[-1][:, -1])
+        if self.training and self.settings.noise:
+            mean = mean + self.settings.noise * torch.randn_like(mean)
+        return self.to_attributes(mean)
 
     def score(self, embedding: Tensor, attributes: Tensor) -> Tensor:
         return self.settings.scale * cosine(embedding, self.targets(attributes))

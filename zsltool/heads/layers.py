@@ -19,6 +19,12 @@ def full_precision(like: Tensor) -> AbstractContextManager[None]:
     return torch.autocast("cpu" if like.is_meta else like.device.type, enabled=False)
 
 
+def own_precision(features: Features) -> AbstractContextManager[None]:
+    """Autocast, if the tokens are in bfloat16."""
+    enabled = any(tokens.dtype == torch.bfloat16 for tokens in features.tokens)
+    return torch.autocast(features.pooled[0].device.type, torch.bfloat16, enabled=enabled)
+
+
 def cosine(vectors: Tensor, classes: Tensor) -> Tensor:
     """(…, E) against (C, E) → (…, C), in float32."""
     with full_precision(vectors):

@@ -105,7 +105,7 @@ class Planner:
         # A named table's rows choose blocks by the backbone's depth.
         for point in grid_points({key: axes[key] for key in axes.keys() & {"backbone"}}):
             features = self._features(at_point(Row("", {}), point), dataset)
-            own = ablations.table_rows(self.table, features.dataset, features.recipe.depth)
+            own = ablations.table_rows(self.table, features.dataset, features.recipe.depth, self.request.preset)
             found += [at_point(row, point) for row in own]
         return found
 

@@ -45,7 +45,9 @@ def _with_later_settings(settings: Mapping[str, Any], method: str) -> dict[str, 
         whole = {"side": None, "queries": None, "most_attributes": None}
         return {**settings, **whole, "reorder": False, "prototype_share": share}
     if method in ("dppn", "dppn-hybrid"):
-        return {**settings, "rectify": not settings["standardize"], "projection_rate": 1, "projection_steps": 0}
+        return {**settings, "rectify": not settings["standardize"], "directions": None, "linear_start": False}
+    if method == "psvma+":
+        return {**settings, "linear_start": False, "shallow_weight": 1}
     return dict(settings)
 
 

@@ -9,32 +9,45 @@ from torch import Tensor, nn
 
 from zsltool.backbone.features import Features
 from zsltool.heads.base import AttentionMaps, Classes, Examples, Head, Losses, Task
+from zsltool.heads.directions import PrincipalTargets
+from zsltool.heads.dppn import start
 from zsltool.heads.dppn.pal import PAL
 from zsltool.heads.dppn.pcc import PCC
 from zsltool.heads.dppn.settings import DPPNSettings
-from zsltool.heads.layers import AttributeTargets, Centre, TwoLayers, cosine, full_precision, sample, standardize
+from zsltool.heads.layers import (
+    AttributeTargets,
+    Centre,
+    TwoLayers,
+    cosine,
+    full_precision,
+    own_precision,
+    sample,
+    standardize,
+)
+from zsltool.heads.start import collect, descend
 
 BASE_SCALE = 15
 """What multiplies Base-V2S's cosines in its softmax."""
-PROJECTION_RATE = 2e-3
-"""Adam's rate in the steps that `g` takes alone."""
 
 
 class DPPN(Head):
     """The embedding is the last step's representation."""
 
     Settings: ClassVar[type[DPPNSettings]] = DPPNSettings
-    training_defaults: ClassVar[dict[str, Any]] = {"passes": 4, "lr": 2e-3}
+    training_defaults: ClassVar[dict[str, Any]] = {"passes": 1, "min_steps": 40, "lr": 1e-3}
     settings: DPPNSettings
 
     def __init__(self, settings: DPPNSettings, task: Task, blocks: int = 1) -> None:
         """It reads the last `blocks` taps, which must be of one size."""
         super().__init__(settings, task)
-        attributes, steps, inputs = task.attributes, range(settings.steps), task.taps[-1].width
+        steps, inputs = range(settings.steps), task.taps[-1].width
+        self.attributes = attributes = min(settings.directions or task.attributes, task.attributes)
         self.blocks, self.size = blocks, attributes * settings.values_per_attribute if settings.pal else attributes
         self.targets = AttributeTargets(attributes, settings.centre_attributes)
+        if attributes < task.attributes:
+            self.targets = PrincipalTargets(task.attributes, settings.centre_attributes, attributes)
         self.centre: Any = nn.ModuleList(Centre(inputs) for _ in range(blocks) if settings.standardize and settings.pal)
-        self.semantic: nn.Module | None = None
+        self.semantic: TwoLayers | None = None
         if settings.pal:
             self.reduce = nn.Linear(inputs, settings.width, bias=False)
             self.reduce_norm = nn.BatchNorm1d(settings.width)
@@ -56,32 +69,46 @@ class DPPN(Head):
         if self.centre:
             for centre, tokens in zip(self.centre, sample(examples, tokens=True).tokens[-self.blocks :], strict=True):
                 centre.fit(standardize(tokens))
+        if self.settings.linear_start:
+            self.start(examples, classes)
 
-    def rate_factor(self, parameter: str) -> float:
-        return self.settings.projection_rate if parameter.startswith("semantic.") else 1
+    def start(self, examples: Examples, classes: Classes) -> None:
+        if self.semantic is None:
+
+            def loss(means: Tensor, labels: Tensor) -> Tensor:
+                return F.cross_entropy(BASE_SCALE * self.cosines(self.to_attributes(means), classes.seen), labels)
+
+            found = collect(examples, lambda features: features.pooled[-1][:, -1], tokens=False)
+            descend(self.to_attributes.parameters(), loss, *found)
+            return
+        means, labels = collect(examples, lambda features: self.inputs(features)[-1].mean(1), tokens=True)
+        directions = start.discriminants(means, labels, self.settings.width)
+        start.start_reduction(self.reduce, self.reduce_norm, directions, self.inputs(sample(examples, tokens=True))[-1])
+        deviation = (self.reduce_norm(self.reduce(means)) - self.reduce_norm.bias).square().mean().sqrt()
+        for step in self.pal:
+            start.start_step(step, self.reduce_norm.bias, deviation.clamp_min(1e-3), self.attributes)
+        start.start_projection(self.semantic)
+        # An image whose one token is its mean gets nearly its own representation, at little cost.
+        parts = zip(means[:, None].split(256), labels.split(256), strict=True)
+        self._solve(((self.steps(*self.reduced([part]))[0][-1], truth) for part, truth in parts), classes)
 
     def embedded(self, examples: Examples) -> Iterator[tuple[Tensor, Tensor]]:
         """One pass of embeddings and labels, computed in the tokens' own precision."""
         for features, labels in examples(tokens=True):
-            tokens = features.tokens[-1]
-            with torch.autocast(tokens.device.type, torch.bfloat16, enabled=tokens.dtype == torch.bfloat16):
+            with own_precision(features):
                 embedding = self.embed(features)
             yield embedding.float(), labels
 
     def fit(self, examples: Examples, classes: Classes) -> None:
-        """`L_sa` depends on `g` only through each class's mean direction, so one pass serves all the steps."""
-        if self.semantic is None or not self.settings.projection_steps:
-            return
-        directions = classes.seen.new_zeros(len(classes.seen), self.size)
-        for representations, labels in self.embedded(examples):
-            directions += F.one_hot(labels, len(directions)).float().T @ F.normalize(representations, dim=1)
-        optimizer = torch.optim.Adam(self.semantic.parameters(), PROJECTION_RATE)
-        with torch.enable_grad():
-            for _ in range(self.settings.projection_steps):
-                projected = F.leaky_relu(self.semantic(self.targets(classes.seen)))
-                (1 - F.cosine_similarity(directions, projected).mean()).backward()
-                optimizer.step()
-                optimizer.zero_grad()
+        if self.settings.linear_start and self.semantic is not None:
+            self._solve(self.embedded(examples), classes)
+
+    def _solve(self, batches: Iterator[tuple[Tensor, Tensor]], classes: Classes) -> None:
+        assert self.semantic is not None
+        sums = classes.seen.new_zeros(len(classes.seen), self.size)
+        for representations, labels in batches:
+            sums += F.one_hot(labels, len(sums)).float().T @ F.normalize(representations, dim=1)
+        start.solve_projection(self.semantic, self.targets(classes.seen), sums)
 
     def inputs(self, features: Features) -> list[Tensor]:
         """The tokens of each block that it reads, (B, N, the backbone's width)."""
@@ -100,7 +127,10 @@ class DPPN(Head):
         """Each step's `fᵏ` (B, N_v) and attention (B, heads, A, N)."""
         if not self.settings.pal:
             return [self.to_attributes(features.pooled[-1][:, -1])] * self.settings.steps, []
-        (tokens,) = self.reduced(self.inputs(features))
+        return self.steps(*self.reduced(self.inputs(features)))
+
+    def steps(self, tokens: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        """`localize`, from `X`."""
         prototypes: Tensor = self.attribute_prototypes
         representations, attentions = [], []
         for step in self.pal:
@@ -145,8 +175,7 @@ class DPPN(Head):
         return losses
 
     def views(self, features: Features, attributes: Tensor) -> list[AttentionMaps]:
-        grid = self.task.taps[-1].grid
-        return [
-            AttentionMaps(f"Step {step}", attention[0].float().mean(0).unflatten(1, grid))
-            for step, attention in enumerate(self.localize(features)[1], 1)
-        ]
+        grid, found = self.task.taps[-1].grid, [heads[0].float().mean(0) for heads in self.localize(features)[1]]
+        if isinstance(self.targets, PrincipalTargets):
+            found = [self.targets.directions.shares() @ maps for maps in found]
+        return [AttentionMaps(f"Step {step}", maps.unflatten(1, grid)) for step, maps in enumerate(found, 1)]

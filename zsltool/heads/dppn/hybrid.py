@@ -1,14 +1,13 @@
 """`dppn-hybrid`: DPPN, with departures that let it learn from frozen features in a few epochs."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
 from zsltool.backbone.features import Features
-from zsltool.config.settings import Fraction
 from zsltool.heads.base import Classes, Examples, Known, Task
 from zsltool.heads.dppn.head import DPPN
 from zsltool.heads.dppn.regressed import Regressed
@@ -16,17 +15,13 @@ from zsltool.heads.dppn.settings import DPPNSettings
 from zsltool.heads.readout import Readout
 
 
-def _now(name: str, default: Any) -> Any:
-    return Field(default, description=DPPNSettings.model_fields[name].description)
-
-
 class DPPNHybridSettings(DPPNSettings):
-    values_per_attribute: PositiveInt = _now("values_per_attribute", 1)
-    heads: PositiveInt = _now("heads", 1)
-    attention_dropout: Fraction = _now("attention_dropout", 0)
-    lambda_cl: NonNegativeFloat = _now("lambda_cl", 0.01)
-    rectify: bool = _now("rectify", False)
-    projection_steps: NonNegativeInt = _now("projection_steps", 0)
+    values_per_attribute: PositiveInt = DPPNSettings.changed("values_per_attribute", 1)
+    heads: PositiveInt = DPPNSettings.changed("heads", 1)
+    lambda_cl: NonNegativeFloat = DPPNSettings.changed("lambda_cl", 0.01)
+    rectify: bool = DPPNSettings.changed("rectify", False)
+    directions: PositiveInt | None = DPPNSettings.changed("directions", None)
+    linear_start: bool = DPPNSettings.changed("linear_start", False)
 
     attributewise: bool = True
     """Departure: each attribute has its own `shrink`, whose values are compared with that attribute alone,
@@ -59,9 +54,10 @@ class DPPNHybrid(DPPN):
     settings: DPPNHybridSettings
 
     def __init__(self, settings: DPPNHybridSettings, task: Task) -> None:
-        attributes, last = task.attributes, task.taps[-1]
+        last = task.taps[-1]
         alike = sum((tap.grid, tap.width) == (last.grid, last.width) for tap in task.taps)
         super().__init__(settings, task, min(alike, settings.steps) if settings.block_per_step else 1)
+        attributes = self.attributes
         if settings.pal and settings.attributewise:
             self.semantic = None
             for step in self.pal:
@@ -76,6 +72,10 @@ class DPPNHybrid(DPPN):
     @classmethod
     def blocks_read(cls, offered: tuple[int, ...], settings: DPPNHybridSettings) -> tuple[int, ...]:
         return offered if settings.block_per_step else offered[-1:]
+
+    def start(self, examples: Examples, classes: Classes) -> None:
+        if self.semantic is not None or not self.settings.pal:
+            super().start(examples, classes)
 
     def localize(self, features: Features) -> tuple[list[Tensor], list[Tensor]]:
         settings = self.settings

@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import NonNegativeFloat, PositiveInt, model_validator
 
 from zsltool.config.settings import Fraction, Settings
 
@@ -12,7 +12,7 @@ class DPPNSettings(Settings):
     """The channels of the tokens and attribute prototypes after `reduce`."""
     steps: PositiveInt = 3
     """K, the number of steps of PAL and of PCC."""
-    values_per_attribute: PositiveInt = 4
+    values_per_attribute: PositiveInt = 64
     """d, so that a representation has N_v = d·A values."""
     heads: PositiveInt = 2
     """The heads of PAL's attention."""
@@ -39,10 +39,12 @@ class DPPNSettings(Settings):
     standardize: bool = True
     """Normalise each token, and centre the tokens on the training images' mean. The authors do not."""
 
-    projection_rate: PositiveFloat = 5
-    """The learning rate of the semantic projection `g`, as a multiple of `lr`. The authors use 1."""
-    projection_steps: NonNegativeInt = 200
-    """Further steps on `L_sa` for `g` alone, which lags behind in a short schedule. The authors take none."""
+    directions: PositiveInt | None = 32
+    """Describe a class by this many principal directions of the seen classes' attributes, which then stand for the
+    attributes. N_v stays small however wide the table is. None: the attributes themselves, as the authors do."""
+    linear_start: bool = True
+    """Start as a linear function of the mean token, and solve for the last layer of `g` before and after the
+    gradient steps. The authors do not."""
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:

@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from zsltool.backbone.features import Features
-from zsltool.heads.base import AttentionMaps, Classes, Examples, Head, Losses, Task, WeightedMean
+from zsltool.heads import start
+from zsltool.heads.base import AttentionMaps, Classes, Examples, Head, Losses, Task, WeightedMean, total
 from zsltool.heads.layers import AttributeTargets, Centre, cosine, full_precision, sample, standardize
 from zsltool.heads.psvma.adaptor import enlarge, halve, scaled, scales
 from zsltool.heads.psvma.amgf import fusion_weights
@@ -33,7 +34,7 @@ class PSVMA(Head):
     """The embedding is each granularity's predicted attributes."""
 
     Settings: ClassVar[type[ModuleSettings]] = PSVMASettings
-    training_defaults: ClassVar[dict[str, Any]] = {"passes": 4}
+    training_defaults: ClassVar[dict[str, Any]] = {"passes": 1, "min_steps": 40, "lr": 3e-4}
     has_weighted_mean = True
 
     def __init__(self, settings: ModuleSettings, task: Task) -> None:
@@ -71,8 +72,28 @@ class PSVMA(Head):
     def prepare(self, examples: Examples, classes: Classes) -> None:
         self.targets.fit(classes.seen)
         if self.centre:
-            for centre, tokens in zip(self.centre, self.inputs(sample(examples, tokens=True)), strict=True):
-                centre.fit(standardize(tokens))
+            taps = zip(self.centre, sample(examples, tokens=True).tokens, self.input_grids, self.scales, strict=True)
+            for centre, tokens, grid, scale in taps:
+                # Max-pooling raises the mean, and commutes with centring.
+                centre.fit(halve(standardize(tokens), grid) if scale < 1 else standardize(tokens))
+            for centre in self.centre[:-1]:
+                centre.deviation /= self.settings.shallow_weight
+        if self.settings.linear_start:
+            self._start(examples, classes)
+
+    def _start(self, examples: Examples, classes: Classes) -> None:
+        """While the residual branches are zero, `f_g` is the projection of the mean token."""
+        widths = [tap.width for tap in self.task.taps]
+
+        def means(features: Features) -> Tensor:
+            return torch.cat([tokens.mean(1) for tokens in self.adapt(features)], 1)
+
+        def loss(joined: Tensor, labels: Tensor) -> Tensor:
+            pooled = [project(mean) for project, mean in zip(self.project, joined.split(widths, 1), strict=True)]
+            return total(self.class_losses(self.to_attributes(torch.stack(pooled, 1)), labels, classes))
+
+        weights = [*self.project.parameters(), *self.to_attributes.parameters()]
+        start.descend(weights, loss, *start.collect(examples, means, tokens=True))
 
     def inputs(self, features: Features) -> list[Tensor]:
         """Each tap's tokens, (B, N, D)."""
@@ -122,19 +143,24 @@ class PSVMA(Head):
         values, weights = scgl(self.scores(predicted, classes.seen), self.settings.scgl)
         return {"kl": WeightedMean(self.settings.lambda_kl * values, weights)}
 
-    def losses(self, features: Features, labels: Tensor, classes: Classes) -> Losses:
-        """Eq. 20. A term whose weight is zero is left out."""
-        settings, (granularities, predicted, _) = self.settings, self(features)
-        fused = self.fuse(predicted, classes.seen)
+    def class_losses(self, predicted: Tensor, labels: Tensor, classes: Classes) -> Losses:
+        """The terms of Eq. 20 that depend only on the scores."""
+        settings, fused = self.settings, self.fuse(predicted, classes.seen)
         seen_scores = self.scores(fused, classes.seen)
         losses: Losses = {"cls": F.cross_entropy(seen_scores, labels)}
-        if settings.lambda_sem and settings.imse:
-            peaks = torch.cat([granularity.peaks for granularity in granularities], 1).float()
-            losses["sem"] = settings.lambda_sem * (peaks - classes.seen[labels, None]).square().mean((0, 2)).sum()
         losses |= self.cross_granularity_loss(predicted, classes)
         if settings.lambda_deb:
             unseen_scores = self.scores(fused, classes.unseen)
             losses["deb"] = settings.lambda_deb * debias(seen_scores, unseen_scores, settings.debias)
+        return losses
+
+    def losses(self, features: Features, labels: Tensor, classes: Classes) -> Losses:
+        """Eq. 20. A term whose weight is zero is left out."""
+        settings, (granularities, predicted, _) = self.settings, self(features)
+        losses = self.class_losses(predicted, labels, classes)
+        if settings.lambda_sem and settings.imse:
+            peaks = torch.cat([granularity.peaks for granularity in granularities], 1).float()
+            losses["sem"] = settings.lambda_sem * (peaks - classes.seen[labels, None]).square().mean((0, 2)).sum()
         return losses
 
     def embed(self, features: Features) -> Tensor:

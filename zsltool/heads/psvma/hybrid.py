@@ -13,11 +13,11 @@ from torch import Tensor, nn
 
 from zsltool.backbone.features import Features
 from zsltool.heads.base import Classes, Examples, Known, Losses, Task
-from zsltool.heads.layers import AttributeTargets, cosine, full_precision, regression_loss
+from zsltool.heads.directions import Directions, PrincipalTargets
+from zsltool.heads.layers import AttributeTargets, cosine, full_precision, regression_loss, sample, standardize
 from zsltool.heads.prototype import Prototype, PrototypeSettings
 from zsltool.heads.psvma.adaptor import pool, pooling, scaled
 from zsltool.heads.psvma.blend import KINDS, blend, kinds
-from zsltool.heads.psvma.directions import Directions, PrincipalTargets
 from zsltool.heads.psvma.head import PSVMA, Pass
 from zsltool.heads.psvma.settings import ModuleSettings
 from zsltool.heads.psvma.whitening import WhitenedCosine
@@ -89,7 +89,10 @@ class PSVMAHybrid(PSVMA):
         return RATES.get(parameter.partition(".")[0], 1)
 
     def prepare(self, examples: Examples, classes: Classes) -> None:
-        super().prepare(examples, classes)
+        self.targets.fit(classes.seen)
+        if self.centre:
+            for centre, tokens in zip(self.centre, self.inputs(sample(examples, tokens=True)), strict=True):
+                centre.fit(standardize(tokens))
         for module in (self.queries, self.whitened):
             if module:
                 module.fit(self.targets(classes.seen))

@@ -37,6 +37,12 @@ class ModuleSettings(Settings):
 
 
 class PSVMASettings(ModuleSettings):
+    width: PositiveInt | None = ModuleSettings.changed("width", 96)
+    scale: PositiveFloat = ModuleSettings.changed("scale", 10)
+    linear_start: bool = True
+    """First fit the projections and φ alone, on each image's mean tokens. The authors do not."""
+    shallow_weight: PositiveFloat = 0.03
+    """With `standardize`, the size of the earlier blocks' tokens beside the last one's. Frozen, they say far less."""
     lambda_sem: NonNegativeFloat = 0.5
     """The weight of `L_sem`."""
     lambda_deb: NonNegativeFloat = 0.001

@@ -1,4 +1,4 @@
-"""A class table's principal directions. They keep the cost of `psvma-hybrid` low, however wide the table is."""
+"""A class table's principal directions. They keep a head's cost low, however wide the table is."""
 
 import torch
 import torch.nn.functional as F
