@@ -64,13 +64,29 @@ def every_command(shape):
     photos = " ".join(f"own/images/{name}" for name in unseen.split(",")[::2])
     measure(shape, f"check --dataset own --unseen {unseen}")
     measure(shape, f"extract --dataset own --unseen {unseen} --backbone test_vit --weights random --image-size 32")
+    measure(shape, f"train-head --name default {QUICK}")
+    for command in (
+        "eval --sweep-gamma",
+        "eval --dataset own",
+        f"predict {photos} --csv --cache-dir empty",
+        f"predict {photos} --sort-into sorted --cache-dir also-empty",
+        "update --examples sorted",
+        "update --transductive",
+        "explain own/images/c0/0.jpg",
+        "report",
+        "finetune --set keep_better=false",
+        "export --format onnx --out exported",
+    ):
+        measure(shape, f"{command} --run default")
     for method, head in METHODS.items():
-        measure(shape, f"train-head --method {method} --name {method} {'' if head.is_closed_form() else QUICK}")
-        for command in ("eval --sweep-gamma", f"predict {photos} --csv", "explain own/images/c0/0.jpg", "report"):
-            measure(shape, f"{command} --run {method}")
-        if not head.is_closed_form():
-            measure(shape, f"finetune --set keep_better=false --run {method}")
-    for command in (f"ablate --method baseline --grid scale=5,20 {QUICK}", "runs", "cache"):
+        measure(shape, f"train-head --method {method} {'' if head.is_closed_form() else QUICK}")
+    for command in (
+        f"ablate --method baseline --grid scale=5,20 {QUICK}",
+        "export --format xlsa17 --out vectors",
+        "extract --dataset vectors",
+        "runs",
+        "cache",
+    ):
         measure(shape, command)
 
 

@@ -1,4 +1,4 @@
-"""The timed cases, all on CUB's shape and at the published width."""
+"""The timed cases of the stages, all on CUB's shape and at the published width."""
 
 import shutil
 import subprocess
@@ -13,14 +13,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 
 from zsltool.backbone.features import Features
 from zsltool.backbone.loading import load_backbone
 from zsltool.backbone.names import RANDOM
 from zsltool.backbone.network import Backbone
 from zsltool.bench import baselines, literal
-from zsltool.bench.shape import SEEN, UNSEEN, published_model, published_settings
+from zsltool.bench.shape import SEEN, SMALL, UNSEEN, photographs, published_model, published_settings
 from zsltool.bench.timing import Timer, Work, race, timer, timer_apart
 from zsltool.config.recipe import Recipe
 from zsltool.data.record import ImageRef
@@ -33,7 +32,7 @@ from zsltool.store.keys import image_keys
 from zsltool.store.shards import Rows, ShardWriter
 from zsltool.training.step import Objective, Stepper
 
-TEST_IMAGES, PHOTO = 4731, (500, 375)
+TEST_IMAGES = 4731
 TAIL = 3
 
 
@@ -53,15 +52,8 @@ class Cases:
 
     @cached_property
     def _images(self) -> list[ImageRef]:
-        """JPEG files of about a photograph's size in pixels and in bytes."""
-        random = np.random.default_rng(0)
         batches = 6 if self.hardware.device.type == "cpu" else 64
-        paths = [self.folder / f"{number}.jpg" for number in range(batches * self.batch_size)]
-        for path in paths:
-            Image.fromarray(random.integers(0, 256, (PHOTO[1] // 4, PHOTO[0] // 4, 3), np.uint8)).resize(PHOTO).save(
-                path, quality=90
-            )
-        return [ImageRef(path) for path in paths]
+        return [ImageRef(path) for path in photographs(self.folder, batches * self.batch_size, SMALL)]
 
     def _encoder(self, tuned: range = range(0)) -> Encoder:
         encoder = Encoder(self._network, self.recipe, self.hardware, tuned)
@@ -110,7 +102,8 @@ class Cases:
         encoder = self._encoder()
         baseline = partial(baselines.extraction, self.recipe, [image.path for image in self._images], self.batch_size)
         costs = self._costs["backbone"], self._costs["backbone"]
-        return self._compare(lambda: self._extract(encoder, self.folder / "timed"), baseline, len(self._images), costs)
+        ours = partial(self._extract, encoder, self.folder / "timed")
+        return {"against": "timm"} | self._compare(ours, baseline, len(self._images), costs)
 
     def _training(self, features: FeatureSet, backbone_share: float) -> dict[str, Any]:
         """`backbone_share` of the backbone's blocks are trained."""
@@ -138,7 +131,7 @@ class Cases:
             ours, baseline, size, (3 * own, 3 * (costs["literal"] + costs["backbone"] * bool(backbone_share)))
         )
         result["waiting"] = 100 * float(np.mean(waits[1:])) * result["ours"] / size
-        return result
+        return {"against": "literal PSVMA+"} | result
 
     def train_head(self) -> dict[str, Any]:
         return self._training(StoredFeatures(self._rows, self.recipe, self.hardware), 0)
@@ -161,7 +154,8 @@ class Cases:
             )
 
         ours, baseline = race([python("-m", "zsltool", *words), python("-c", "import torch")], self.rounds)
-        return {"unit": "runs/s", "ours": 1 / ours, "baseline": 1 / baseline, "ratio": baseline / ours}
+        rates = {"ours": 1 / ours, "baseline": 1 / baseline, "ratio": baseline / ours}
+        return {"against": "import torch", "unit": "runs/s"} | rates
 
     def eval(self) -> dict[str, Any]:
         random, path = np.random.default_rng(0), self.folder / "scores.npz"

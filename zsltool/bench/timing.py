@@ -53,8 +53,9 @@ def timer_apart(build: Callable[[Hardware], Work], hardware: Hardware) -> Iterat
         yield lambda: process.submit(_take_turn).result()
 
 
-def race(rivals: Sequence[Timer], rounds: int, warm_ups: int = 1) -> list[float]:
-    """Each rival's median time."""
+def race(rivals: Sequence[Timer], rounds: int, warm_ups: int = 2) -> list[float]:
+    """Each rival's median time. A process's memory stops growing only after its second turn."""
+    warm_ups = min(warm_ups, rounds)
     times = [[seconds() for seconds in rivals] for _ in range(warm_ups + rounds)]
     return [statistics.median(column) for column in zip(*times[warm_ups:], strict=True)]
 

@@ -129,9 +129,12 @@ def settings(*, method: Annotated[str, Option(help="A method's name, or FILE.py:
 def bench(
     *,
     cases: Annotated[
-        list[str] | None, Option(help="Some of extract, train-head, finetune, finetune-tail, eval and help.")
+        list[str] | None,
+        Option(help="Some of backbone, predict, extract, train-head, finetune, finetune-tail, eval, help."),
     ] = None,
-    backbone: Annotated[str, Option(help="A timm ViT, given random weights.")] = "vit_base_patch16_224",
+    backbone: Annotated[
+        str | None, Option(help="A timm ViT, given random weights. Default: DINOv2-S to predict, ViT-B/16 to train.")
+    ] = None,
     batch_size: Annotated[int | None, Option(min=2, help="Default: 16 on a CPU, else 48.")] = None,
     rounds: Annotated[int, Option(min=1, help="Timings of each; the median counts.")] = 3,
     float32: Annotated[bool, Option(help="Also time the baselines in float32, as the authors ship them.")] = True,
@@ -144,7 +147,7 @@ def bench(
     from zsltool.stages.bench import bench
 
     items = bench(**options)
-    titles = {"case": "Case", "unit": "Unit", "ours": "Ours", "baseline": "Baseline", "ratio": "Ratio"}
+    titles = {name: name.capitalize() for name in ("case", "against", "unit", "ours", "baseline", "ratio")}
     titles |= {"float32_baseline": "float32 baseline", "float32_ratio": "Ratio to it"}
     titles |= {"share": "Ours, % of peak", "baseline_share": "Baseline, % of peak", "waiting": "Waiting, %"}
     table = Table(list(titles.values()), [[item.get(key) for key in titles] for item in items], number_format=".3g")

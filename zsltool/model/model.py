@@ -22,6 +22,7 @@ from zsltool.metrics import Outcomes
 from zsltool.model.decision import Answers, Decision
 from zsltool.model.memory import RECALL_COSINE, Memory
 from zsltool.model.reader import Patches, Reader
+from zsltool.runtime import onednn
 from zsltool.runtime.hardware import Hardware
 
 SCORES_AT_ONCE = 2**21
@@ -57,6 +58,8 @@ class Model(nn.Module):
         words = None if word_vectors is None else torch.tensor(word_vectors)
         task = Task(tuple(taps), len(classes.attribute_names), classes.groups, int(classes.seen.sum()), words)
         self.head = head_type(settings, task).to(hardware.device).eval()
+        if hardware.precision == "float32":
+            onednn.use_for_linear_layers(self.head)
         self.encoder, self.hardware, self.decision = encoder, hardware, Decision()
         self.memory: Memory | None = None
         self.reader: Reader | None = None

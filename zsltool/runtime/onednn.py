@@ -3,8 +3,11 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+_LEAST_WORK = 2**22
+"""In multiply-adds. A smaller product does not repay the call."""
 _NO_ACTIVATION: tuple[Any, ...] = ("none", [], "")
 _GELU: tuple[Any, ...] = ("gelu", [], "none")
 
@@ -50,10 +53,17 @@ class _Product(torch.autograd.Function):
         )
 
 
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`, on oneDNN where that is the faster."""
+    is_plain = not (torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu")) and x.dtype == torch.float32
+    if is_plain and x.ndim > 1 and x.numel() * len(weight) >= _LEAST_WORK and is_usable(x.device, x.dtype):
+        return _Product.apply(x, weight, bias)
+    return F.linear(x, weight, bias)
+
+
 class _TrainableLinear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
-        is_plain = x.is_cpu and x.dtype == torch.float32 and x.ndim > 1 and not torch.compiler.is_compiling()
-        return _Product.apply(x, self.weight, self.bias) if is_plain else super().forward(x)
+        return linear(x, self.weight, self.bias)
 
 
 def use_for_linear_layers(model: nn.Module) -> None:

@@ -19,7 +19,7 @@ from zsltool.store.files import locked
 from zsltool.workflow.sorting import SURE_ENOUGH, Sorter
 
 BACKBONE, IMAGE_SIZE, FOLDER = FOLDER_BACKBONE, 168, "demo-shapes"
-CLUTTER, NEW, SORTED = 2, Path("new/images"), "sorted"
+NEW, SORTED = Path("new/images"), "sorted"
 _MARK = ".zsltool-demo"
 
 
@@ -57,8 +57,8 @@ def _draw(folder: Path) -> None:
     with locked(folder):
         (folder / _MARK).touch()
         if not (find_table(folder, "images") and (folder / NEW).is_dir() and (folder / _MARK).read_bytes()):
-            draw_shapes(folder, clutter=CLUTTER)
-            draw_shapes(folder / NEW.parent, images_per_class=3, seed=1, clutter=CLUTTER)
+            draw_shapes(folder, hard=True)
+            draw_shapes(folder / NEW.parent, images_per_class=3, seed=1, hard=True)
             (folder / _MARK).write_bytes(b"drawn")
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from zsltool.backbone.network import Backbone
@@ -241,7 +242,7 @@ def _finetune(
         found = (
             TailFeatures(*tail, hardware, encoder)
             if tail
-            else ImageFeatures(origin.data.images, encoder, augment, _subject_regions(origin, hardware))
+            else ImageFeatures(origin.data.images, encoder, augment, _subject_regions(origin, hardware, workspace))
         )
         stored = _cached(origin, blocks, method.head_type.reads_tokens, workspace)
         if stored and not _is_tuned(origin.parent):
@@ -251,8 +252,10 @@ def _finetune(
     return make_run(origin, request, method, settings, features, workspace, hardware)
 
 
-def _subject_regions(origin: Origin, hardware: Hardware) -> list[Region]:
+def _subject_regions(origin: Origin, hardware: Hardware, workspace: Workspace) -> list[Region]:
     """Found by the pretrained backbone, as `extract` and `predict` find them."""
+    if origin.recipe.pixels.search and (stored := _cached(origin, (), False, workspace)):
+        return stored[0].regions(np.arange(len(origin.data.images)))
     extracting = hardware if origin.recipe.precision == "bfloat16" else replace(hardware, precision="float32")
     finder = Encoder(lambda: restore_backbone(origin.recipe, origin.source.backbone_file()), origin.recipe, extracting)
     return subject_regions(finder, origin.data.images)

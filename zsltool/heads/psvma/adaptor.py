@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from zsltool.runtime.onednn import linear
+
 Grid = tuple[int, int]
 
 
@@ -29,7 +31,7 @@ def scaled(grid: Grid, scale: float | Fraction) -> Grid:
 def enlarge(tokens: Tensor, grid: Grid, upsample: nn.ConvTranspose2d) -> Tensor:
     """(B, N, D) → (B, 4N, D). A 2×2 transposed convolution of stride 2 is one linear map per token."""
     assert upsample.bias is not None
-    quarters = F.linear(tokens, upsample.weight.permute(2, 3, 1, 0).flatten(0, 2), upsample.bias.repeat(4))
+    quarters = linear(tokens, upsample.weight.permute(2, 3, 1, 0).flatten(0, 2), upsample.bias.repeat(4))
     return quarters.view(len(tokens), *grid, 2, -1).transpose(2, 3).reshape(len(tokens), -1, tokens.shape[-1])
 
 

@@ -2,22 +2,23 @@
 
 from collections.abc import Callable
 
-import torch.nn.functional as F
 from torch import Tensor, nn
+
+from zsltool.runtime.onednn import linear
 
 Affine = tuple[Tensor, Tensor]
 
 
-def merge_norm(norm: nn.LayerNorm, linear: nn.Linear) -> Affine:
-    """The weight and bias with which `linear(norm(x))` is one linear map of `standardize(x)`."""
-    return linear.weight * norm.weight, linear(norm.bias)
+def merge_norm(norm: nn.LayerNorm, layer: nn.Linear) -> Affine:
+    """The weight and bias with which `layer(norm(x))` is one linear map of `standardize(x)`."""
+    return layer.weight * norm.weight, layer(norm.bias)
 
 
 def _pair(own: Affine, other: Affine) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
     """Move both projections of a dot product to one side: (Wx + b)·(Vy + c) = Vᵀ(Wx + b)·y + (Wx + b)·c."""
     (w, b), (v, c) = own, other
     direction, offset = (v.T @ w, b @ v), (c[None] @ w, b[None] @ c)
-    return lambda x: (F.linear(x, *direction), F.linear(x, *offset))
+    return lambda x: (linear(x, *direction), linear(x, *offset))
 
 
 class Attention(nn.Module):
@@ -44,7 +45,7 @@ class Attention(nn.Module):
         pair_keys, project_keys = keys.shape[1] < rows, keys.shape[1] < rows * passes
         paired = _pair(key, query) if pair_keys else _pair(query, key)
         paired_keys = paired(keys) if pair_keys else None
-        values = F.linear(keys, *value_output) if project_keys else keys
+        values = linear(keys, *value_output) if project_keys else keys
 
         def attend(queries: Tensor) -> tuple[Tensor, Tensor]:
             if paired_keys is None:
@@ -54,6 +55,6 @@ class Attention(nn.Module):
                 left, right, offset = queries, paired_keys[0], paired_keys[1].mT
             affinity = offset.baddbmm(left.expand(len(keys), -1, -1), right.mT).relu_()
             mixed = affinity.softmax(-1) @ values
-            return mixed if project_keys else F.linear(mixed, *value_output), affinity
+            return mixed if project_keys else linear(mixed, *value_output), affinity
 
         return attend
