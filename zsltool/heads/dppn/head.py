@@ -82,12 +82,12 @@ class DPPN(Head):
             descend(self.to_attributes.parameters(), loss, *found)
             return
         means, labels = collect(examples, lambda features: self.inputs(features)[-1].mean(1), tokens=True)
-        directions = start.discriminants(means, labels, self.settings.width)
+        start.start_projection(self.semantic)
+        directions = start.discriminants(means, labels, self.semantic, self.targets(classes.seen))
         start.start_reduction(self.reduce, self.reduce_norm, directions, self.inputs(sample(examples, tokens=True))[-1])
         deviation = (self.reduce_norm(self.reduce(means)) - self.reduce_norm.bias).square().mean().sqrt()
         for step in self.pal:
             start.start_step(step, self.reduce_norm.bias, deviation.clamp_min(1e-3), self.attributes)
-        start.start_projection(self.semantic)
         # An image whose one token is its mean gets nearly its own representation, at little cost.
         parts = zip(means[:, None].split(256), labels.split(256), strict=True)
         self._solve(((self.steps(*self.reduced([part]))[0][-1], truth) for part, truth in parts), classes)

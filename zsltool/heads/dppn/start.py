@@ -10,28 +10,46 @@ from torch import Tensor, nn
 
 from zsltool.heads.dppn.pal import PAL
 from zsltool.heads.layers import TwoLayers
-from zsltool.heads.statistics import regularized
+from zsltool.heads.prototype.regression import spaced
+from zsltool.heads.prototype.space import distrusting, whitening
 
-SHRINKAGE, RIDGE = 0.5, 0.3
+SHRINKAGE, DISTRUST, RIDGE = 0.5, 1, 0.3
 MARGIN = 2.5
 """A bias of this many deviations keeps nearly all values on the straight side of a ReLU."""
 SIZE = 0.25
 """The deviation of a representation's values over images."""
 
 
-def discriminants(means: Tensor, labels: Tensor, count: int) -> Tensor:
-    """Fisher's directions, (at most `count`, the tokens' width), in units of the spread within classes."""
-    device, means, labels = means.device, means.cpu(), labels.cpu().unique(return_inverse=True)[1]
-    sizes = labels.bincount()[:, None]
-    centres = means.new_zeros(len(sizes), means.shape[1]).index_add_(0, labels, means) / sizes
+def _regress(hidden: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Ridge regression on the CPU, one row a class: the weight, the bias, and each row's error had it been left out."""
+    hidden, targets = hidden.cpu(), targets.cpu()
+    inputs, outputs = hidden - hidden.mean(0), targets - targets.mean(0)
+    products = inputs.T @ inputs
+    products.diagonal().add_(RIDGE * (products.trace() / len(inputs)).clamp_min(1e-6))
+    spread = torch.linalg.solve(products, inputs.T)
+    weight, leverage = (spread @ outputs).T, (inputs * spread.T).sum(1, keepdim=True)
+    return weight, targets.mean(0) - weight @ hidden.mean(0), (outputs - inputs @ weight.T) / (1 - leverage)
+
+
+def _hidden(semantic: TwoLayers, attributes: Tensor) -> Tensor:
+    return semantic.activation(semantic.fc1(attributes))
+
+
+def discriminants(means: Tensor, labels: Tensor, semantic: TwoLayers, attributes: Tensor) -> Tensor:
+    """Fisher's directions, best first, less those in which the attributes mispredict a class. A square matrix."""
+    device, means, (classes, labels) = means.device, means.cpu(), labels.cpu().unique(return_inverse=True)
+    centres = means.new_zeros(len(classes), means.shape[1]).index_add_(0, labels, means) / labels.bincount()[:, None]
     within = means - centres[labels]
-    whiten = torch.linalg.inv(torch.linalg.cholesky(regularized(within.T @ within, SHRINKAGE)))
-    between = (centres - centres.mean(0)) @ whiten.T
-    return (torch.linalg.eigh(between.T @ between).eigenvectors.T.flip(0)[:count] @ whiten).to(device)
+    space, centres = whitening(within.T @ within, means.T @ means, SHRINKAGE), centres - centres.mean(0)
+    errors = _regress(_hidden(semantic, attributes[classes]), centres @ space)[2]
+    space = distrusting(spaced(errors), DISTRUST)(space)
+    between = centres @ space
+    return (space @ torch.linalg.eigh(between.T @ between).eigenvectors.flip(1)).T.to(device)
 
 
 def start_reduction(reduce: nn.Linear, norm: nn.BatchNorm1d, directions: Tensor, tokens: Tensor) -> None:
     """Make `X` the tokens' coordinates along `directions`, plus a bias. Any further channels stay random."""
+    directions = directions[: reduce.out_features]
     reduce.weight[: len(directions)] = directions * reduce.weight.norm(dim=1).mean() / directions.norm(dim=1).mean()
     variance, mean = torch.var_mean(reduce(tokens.flatten(0, 1).float()), 0, correction=0)
     norm.running_var, norm.running_mean = variance, mean
@@ -58,7 +76,7 @@ def start_step(step: PAL, bias: Tensor, deviation: Tensor, attributes: int) -> N
 def start_projection(semantic: TwoLayers) -> None:
     """Give `g` a hidden layer of random features that bend gently over attribute vectors of unit length."""
     nn.init.normal_(semantic.fc1.weight)
-    nn.init.ones_(semantic.fc1.bias)
+    nn.init.constant_(semantic.fc1.bias, 0.5)
 
 
 def solve_projection(semantic: TwoLayers, attributes: Tensor, sums: Tensor) -> None:
@@ -67,10 +85,7 @@ def solve_projection(semantic: TwoLayers, attributes: Tensor, sums: Tensor) -> N
     `L_sa` is least where `g(a)` points along that sum.
     """
     used = sums.any(1) & attributes.any(1) if attributes.any() else sums.any(1)
-    hidden = semantic.activation(semantic.fc1(attributes[used]))
     targets = F.normalize(sums[used], dim=1) * sums.shape[1] ** 0.5
-    centred = (hidden - hidden.mean(0)).cpu()
-    kernel = centred @ centred.T
-    dual = torch.linalg.solve(regularized(kernel, RIDGE), (targets - targets.mean(0)).cpu())
-    semantic.fc2.weight.copy_(dual.T @ centred / kernel.diagonal().mean().clamp_min(1e-6))
-    semantic.fc2.bias.copy_(targets.mean(0) - semantic.fc2.weight @ hidden.mean(0))
+    weight, bias, _ = _regress(_hidden(semantic, attributes[used]), targets)
+    semantic.fc2.weight.copy_(weight)
+    semantic.fc2.bias.copy_(bias)
