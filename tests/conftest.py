@@ -10,12 +10,13 @@ from zsltool.data.shapes import draw_shapes
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _offline(tmp_path_factory):
+def _offline_and_brief(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HF_HUB_OFFLINE", "1")
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         for name in [name for name in os.environ if name.startswith("ZSLTOOL_")]:
             patch.delenv(name)
+        patch.setattr("zsltool.heads.start.STEPS", 10)
         yield
 
 

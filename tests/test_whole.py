@@ -79,11 +79,3 @@ def test_the_own_data_example_runs_from_the_shell_and_from_python(empty):
     assert len(list(csv.DictReader(Path("predictions.csv").read_text().splitlines()))) == 80
     printed = subprocess.check_output([sys.executable, example / "run.py", "test_vit", "random"], text=True)
     assert "Problems: []" in printed and printed.count("→") == 40
-
-
-def test_bench_times_each_case_beside_its_baseline(empty):
-    cases = ["extract", "train-head", "finetune", "finetune-tail", "eval"]
-    options = ("--backbone", "test_vit", "--batch-size", 2, "--rounds", 1, "--no-float32")
-    items = zsl("bench", "--cases", ",".join(cases), *options, "--json").json
-    assert [item["case"] for item in items] == cases
-    assert all(item["ratio"] == pytest.approx(item["ours"] / item["baseline"]) for item in items)

@@ -32,7 +32,7 @@ class _Files(Dataset[Tensor]):
 
 
 def _loader(name: str, paths: Sequence[Path], size: int, workers: int, hardware: Hardware) -> DataLoader[Tensor]:
-    config = timm.data.resolve_data_config(pretrained_cfg=timm.get_pretrained_cfg(name).to_dict())
+    config = timm.data.resolve_data_config(pretrained_cfg=vars(timm.get_pretrained_cfg(name)))
     files = _Files(paths, timm.data.create_transform(**config | {"input_size": (3, SIDE, SIDE)}))
     is_cuda = hardware.device.type == "cuda"
     return DataLoader(files, size, num_workers=workers, persistent_workers=True, pin_memory=is_cuda)

@@ -15,6 +15,7 @@ from zsltool.backbone.tuning import for_inference
 from zsltool.bench import baselines, runtimes
 from zsltool.bench.shape import PHONE, SMALL, photographs
 from zsltool.bench.timing import Work, race, timer, timer_apart
+from zsltool.config.recipe import Preprocessing
 from zsltool.runtime.hardware import Hardware
 
 BATCHES = 6
@@ -48,8 +49,8 @@ class Inference:
 
     def backbone(self) -> list[dict[str, Any]]:
         """The network alone, on pixels in the host's memory."""
-        hardware, network = self.hardware, load_backbone(self.name, RANDOM, own_preprocessing(self.name, runtimes.SIDE))
-        network = for_inference(network, hardware.device, hardware.dtype)
+        hardware, preprocessing = self.hardware, Preprocessing(**own_preprocessing(self.name, runtimes.SIDE))
+        network = for_inference(load_backbone(self.name, RANDOM, preprocessing), hardware.device, hardware.dtype)
         pixels = torch.randint(256, (self.batch_size, runtimes.SIDE, runtimes.SIDE, 3), dtype=torch.uint8)
 
         @torch.inference_mode()

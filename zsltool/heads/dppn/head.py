@@ -52,7 +52,7 @@ class DPPN(Head):
             self.reduce = nn.Linear(inputs, settings.width, bias=False)
             self.reduce_norm = nn.BatchNorm1d(settings.width)
             self.attribute_prototypes = nn.Parameter(torch.randn(attributes, settings.width))
-            self.pal = nn.ModuleList(PAL(settings, attributes) for _ in steps)
+            self.pal: Any = nn.ModuleList(PAL(settings, attributes) for _ in steps)
             self.semantic = TwoLayers(attributes, max(self.size // 2, 1), self.size, F.leaky_relu)
         else:
             self.to_attributes = nn.Linear(inputs, attributes)
@@ -69,18 +69,24 @@ class DPPN(Head):
         if self.centre:
             for centre, tokens in zip(self.centre, sample(examples, tokens=True).tokens[-self.blocks :], strict=True):
                 centre.fit(standardize(tokens))
-        if self.settings.linear_start:
-            self.start(examples, classes)
+        if self.settings.linear_start and not self.settings.pal:
+            self._start_without_pal(examples, classes)
+        elif self.settings.linear_start and self.semantic is not None:
+            self._start(examples, classes)
 
-    def start(self, examples: Examples, classes: Classes) -> None:
-        if self.semantic is None:
+    def _start_without_pal(self, examples: Examples, classes: Classes) -> None:
+        layer = self.to_attributes
 
-            def loss(means: Tensor, labels: Tensor) -> Tensor:
-                return F.cross_entropy(BASE_SCALE * self.cosines(self.to_attributes(means), classes.seen), labels)
+        def loss(means: Tensor, labels: Tensor) -> Tensor:
+            return F.cross_entropy(BASE_SCALE * self.cosines(means @ layer.weight.T, classes.seen), labels)
 
-            found = collect(examples, lambda features: features.pooled[-1][:, -1], tokens=False)
-            descend(self.to_attributes.parameters(), loss, *found)
-            return
+        means, labels = collect(examples, lambda features: features.pooled[-1][:, -1], tokens=False)
+        nn.init.trunc_normal_(layer.weight, std=0.01)
+        descend([layer.weight], loss, means - means.mean(0), labels)
+        layer.bias.copy_(-layer.weight @ means.mean(0))
+
+    def _start(self, examples: Examples, classes: Classes) -> None:
+        assert self.semantic is not None
         means, labels = collect(examples, lambda features: self.inputs(features)[-1].mean(1), tokens=True)
         start.start_projection(self.semantic)
         directions = start.discriminants(means, labels, self.semantic, self.targets(classes.seen))

@@ -73,10 +73,6 @@ class DPPNHybrid(DPPN):
     def blocks_read(cls, offered: tuple[int, ...], settings: DPPNHybridSettings) -> tuple[int, ...]:
         return offered if settings.block_per_step else offered[-1:]
 
-    def start(self, examples: Examples, classes: Classes) -> None:
-        if self.semantic is not None or not self.settings.pal:
-            super().start(examples, classes)
-
     def localize(self, features: Features) -> tuple[list[Tensor], list[Tensor]]:
         settings = self.settings
         if not settings.pal:
