@@ -150,5 +150,6 @@ def bench(
     titles = {name: name.capitalize() for name in ("case", "against", "unit", "ours", "baseline", "ratio")}
     titles |= {"float32_baseline": "float32 baseline", "float32_ratio": "Ratio to it"}
     titles |= {"share": "Ours, % of peak", "baseline_share": "Baseline, % of peak", "waiting": "Waiting, %"}
+    titles = {key: title for key, title in titles.items() if any(key in item for item in items)}
     table = Table(list(titles.values()), [[item.get(key) for key in titles] for item in items], number_format=".3g")
     return _tabled(items, table, "", [item["hardware"] for item in items])

@@ -19,7 +19,7 @@ from zsltool.errors import ZslError
 from zsltool.features import subject
 from zsltool.features.arrays import Batch, to_arrays, to_features
 from zsltool.runtime.hardware import Hardware
-from zsltool.runtime.prefetch import loading_threads, prefetch
+from zsltool.runtime.prefetch import in_parallel
 
 if TYPE_CHECKING:  # timm takes seconds to import, and cached features do without it.
     from zsltool.backbone.network import Backbone
@@ -116,18 +116,25 @@ class Encoder(nn.Module):
         augment: str = "none",
         randoms: Sequence[np.random.Generator] = (),
         within: Sequence[Region] = (),
+        threads: int = 1,
     ) -> Decoded:
         """What `forward` needs, in the host's memory. Safe in a loading thread.
 
         Augmenting takes a generator each. `within` narrows each photograph to a region that `look` found.
         """
-        views, problems = {}, []
-        for place, photograph in enumerate(photographs):
+
+        def attempt(place: int) -> View | str:
             random = None if augment == "none" else randoms[place]
             try:
-                views[place] = self._view(photograph, within[place] if within else WHOLE, augment, random)
+                return self._view(photographs[place], within[place] if within else WHOLE, augment, random)
             except ZslError as error:
-                problems.append(str(error))
+                return str(error)
+
+        # An open picture may be given twice, and Pillow cannot load one from two threads.
+        are_files = all(isinstance(photograph, ImageRef) for photograph in photographs)
+        found = in_parallel(attempt, range(len(photographs)), threads if are_files else 1)
+        views = {place: view for place, view in enumerate(found) if isinstance(view, View)}
+        problems = [problem for problem in found if isinstance(problem, str)]
         batch = {"pixels": _stacked(views.values())} if views else {}
         return Decoded(list(views), batch, problems, list(views.values()))
 
@@ -188,7 +195,7 @@ class Encoder(nn.Module):
         candidate = subject.propose(maps[-1][rows], sizes, search)
         if tried := _places(candidate.is_promising):
             squares = [(views[rows[at]].photograph, tuple(candidate.regions[at].tolist())) for at in tried]
-            closer = list(prefetch(lambda square: self._view(*square), squares, loading_threads(self.hardware.device)))
+            closer = in_parallel(lambda square: self._view(*square), squares, torch.get_num_threads())
             second_maps = self._maps_to_the_end(closer)
             for at in _places(subject.shows_subject(second_maps[-1], candidate.only(tried), search)):
                 row = rows[tried[at]]

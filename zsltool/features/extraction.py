@@ -19,10 +19,12 @@ def extracted(
 ) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
     """Batches of the images at `todo`, with their arrays. Those that cannot be decoded are added to `problems`."""
 
-    def decode(part: np.ndarray) -> tuple[np.ndarray, Decoded]:
-        return part, encoder.decode([images[i] for i in part.tolist()])
+    loaders = loading_threads(encoder.hardware.device)
 
-    for part, decoded in prefetch(decode, chunks(todo, batch_size), loading_threads(encoder.hardware.device)):
+    def decode(part: np.ndarray) -> tuple[np.ndarray, Decoded]:
+        return part, encoder.decode([images[i] for i in part.tolist()], threads=torch.get_num_threads() // loaders)
+
+    for part, decoded in prefetch(decode, chunks(todo, batch_size), loaders):
         problems += decoded.problems
         if not len(done := part[decoded.readable]):
             continue

@@ -34,5 +34,13 @@ def prefetch(load: Callable[[Item], Loaded], items: Iterable[Item], threads: int
         pool.shutdown(cancel_futures=True)
 
 
+def in_parallel(load: Callable[[Item], Loaded], items: Iterable[Item], threads: int) -> list[Loaded]:
+    """`map(load, items)`, all at once."""
+    if threads < 2:
+        return list(map(load, items))
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(load, items))
+
+
 def chunks(items: np.ndarray, size: int) -> Iterator[np.ndarray]:
     return (items[start : start + size] for start in range(0, len(items), size))

@@ -70,7 +70,10 @@ def bench(
 
 
 def _predictor(inference: Inference) -> Callable[[Sequence[Path]], object]:
-    """`predict`, for a default run on a few drawn shapes. Each call starts with an empty cache."""
+    """`predict`, for a default run on a few drawn shapes. Each call starts with an empty cache.
+
+    It takes one look at each file, as the baselines do. With random weights, second looks would come by chance.
+    """
     folder, hardware = inference.folder / "shapes", inference.hardware
     options: dict[str, Any] = {
         "device": str(hardware.device),
@@ -78,7 +81,14 @@ def _predictor(inference: Inference) -> Callable[[Sequence[Path]], object]:
     }
     with quiet():
         draw_shapes(folder / "data", images_per_class=3, size=64)
-        extract(folder / "data", backbone=inference.name, weights=RANDOM, precision=hardware.precision, **options)
+        extract(
+            folder / "data",
+            backbone=inference.name,
+            weights=RANDOM,
+            framing="whole",
+            precision=hardware.precision,
+            **options,
+        )
         classifier = load(train_head(epochs=1, folds=1, precision=hardware.precision, **options).name, **options)
 
     def predict(paths: Sequence[Path]) -> object:

@@ -134,18 +134,20 @@ def _embed_photographs(
     (array,), entry = array_names(recipe, tokens=False), cache.entry(recipe) if cache else None
     stored = Rows(entry.folder, recipe, np.zeros(0, KEY)) if entry else None
 
-    def load(batch: list[tuple[str, Photograph]]) -> tuple[list[str], np.ndarray, np.ndarray, Tensor, Decoded]:
+    def load(batch: list[tuple[str, Photograph]]) -> tuple[list[str], np.ndarray, np.ndarray, Tensor, list[Photograph]]:
         keys = np.array([_key(photograph) for _, photograph in batch], KEY)
         embeddings, known = torch.zeros(len(batch), recipe.taps[0].width), np.zeros(len(batch), bool)
         if stored is not None and (known := (rows := stored.of(keys)).found).any():
             embeddings[known] = torch.from_numpy(rows.read(np.flatnonzero(known), [array])[array][:, 0])
-        decoded = encoder.decode([photograph for (_, photograph), have in zip(batch, known, strict=True) if not have])
-        return [name for name, _ in batch], keys, known, embeddings, decoded
+        todo = [photograph for (_, photograph), have in zip(batch, known, strict=True) if not have]
+        return [name for name, _ in batch], keys, known, embeddings, todo
 
     batches = iter(lambda: list(islice(photographs, hardware.inference_batch)), [])
     start, reused, writer = 0, 0, None
     with ExitStack() as stack, memory_advice("Try --device cpu."):
-        for names, keys, known, embeddings, decoded in prefetch(load, batches, loading_threads(hardware.device)):
+        for names, keys, known, embeddings, todo in prefetch(load, batches, loading_threads(hardware.device)):
+            # A large file takes as long to decode as to look at, and the two are quicker in turns than side by side.
+            decoded = encoder.decode(todo, threads=torch.get_num_threads())
             problems += decoded.problems
             if len(new := np.flatnonzero(~known)[decoded.readable]):
                 embeddings[new] = _embedded_and_observed(model, encoder, decoded)
