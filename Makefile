@@ -5,7 +5,7 @@ BIN := .venv/bin
 
 demo: .venv/installed
 	$(BIN)/zsltool demo
-	@echo "To use zsltool in this shell: source .venv/bin/activate"
+	@echo "First run: source .venv/bin/activate. The README then shows how to use your own photographs."
 
 # Each worker gets one thread: the tests' models are too small to share.
 test: .venv/installed-dev
@@ -21,7 +21,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[text,onnx]'
+	$(BIN)/python -m pip install --editable '.[text,onnx]'
 	touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/python

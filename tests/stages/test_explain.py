@@ -10,6 +10,7 @@ import zsltool
 from tests.support import TINY, zsl
 from zsltool.data.record import ImageRef
 from zsltool.report.overlay import peak
+from zsltool.report.verdict import verdict
 from zsltool.stages.explainer import Explainer
 
 COLOURS = {"red": (255, 0, 0), "green": (0, 255, 0), "blue": (0, 0, 255), "white": (255, 255, 255)}
@@ -134,6 +135,19 @@ def test_figures_go_where_they_are_sent(work):
     assert found["predicted"] == zsl("predict", image, "--json").json[0]["predictions"][0]["class"]
     zsl("explain", image, image.replace("red", "blue"), "--out", "figures", "--format", "svg")
     assert len(list(Path("figures").glob("*.svg"))) == 2
+
+
+def test_views_show_traits_where_none_tells_the_two_classes_apart(work, monkeypatch):
+    monkeypatch.setattr("zsltool.model.reasons.Traits.telling", lambda *_: ([], []))
+    explanation = Explainer(zsltool.load(), views=True)(ImageRef(Path("shapes/images/plain_red_star/000.jpg")))
+    assert explanation.traits and all(len(view.maps) == len(explanation.traits) for view in explanation.views)
+
+
+def test_a_labelled_photograph_is_said_to_be_remembered(work):
+    Path("examples/plain_blue_star").mkdir(parents=True)
+    image = ImageRef(Path(shutil.copy("shapes/images/plain_red_star/001.jpg", "examples/plain_blue_star")))
+    assert "remembers" not in verdict(Explainer(zsltool.load())(image))
+    assert "remembers" in verdict(Explainer(zsltool.load(zsltool.update(examples="examples").name))(image))
 
 
 def test_the_report_has_the_runs_figures_and_a_command_that_repeats_it(work):

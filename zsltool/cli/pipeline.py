@@ -39,6 +39,7 @@ def demo(
     result = demo(backbone=backbone or BACKBONE, weights=weights, device=device, workspace=workspace)
 
     def show_both() -> None:
+        show("Before the update:")
         show_evaluation(result["run"], result)
         show(f"\nAfter the update, with three pictures of each class, H is {result['updated']['harmonic']:.1f}.")
 

@@ -197,6 +197,13 @@ class Model(nn.Module):
             found = torch.where(cosines > RECALL_COSINE, found.maximum(recalled), found)
         return found
 
+    def recalls(self, embedding: Tensor, row: int) -> bool:
+        """Whether this one image is nearly a copy of an example that was labelled with this class."""
+        if not (self.memory and self.closed_form and len(self.memory.labels)):
+            return False
+        cosine, place = self.memory.nearest(embedding[:, -self.closed_form.size :])
+        return bool(cosine > RECALL_COSINE and self.memory.labels[place] == row)
+
     def in_chunks(self, embeddings: Iterable[Tensor]) -> Iterator[Tensor]:
         """As many rows at a time as are best scored together: `score` has work of its own for each class."""
         rows = max(SCORES_AT_ONCE // max(len(self.attributes), 1024), 512)

@@ -224,6 +224,8 @@ class Explanation:
     why_no_traits: str | None = None
     title: str = ""
     truth: str | None = None
+    is_remembered: bool = False
+    """Whether an update was given this photograph, or one very like it, with the predicted class."""
 
 
 @dataclass(frozen=True)

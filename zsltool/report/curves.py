@@ -65,5 +65,8 @@ def curve_panels(curves: Sequence[RowCurve]) -> list[Panel]:
 
 def curves_figure(curves: Sequence[RowCurve]) -> Figure:
     if not curves:
-        raise ZslError("No row has a seen–unseen curve to draw. That needs test images of seen and unseen classes.")
+        raise ZslError(
+            "No row has a seen–unseen curve to draw. That needs test images of unseen classes, so hold some out "
+            "with `zsltool extract --unseen A,B`. The runs are kept: leave out the figure to get the table."
+        )
     return figure_of(curve_panels(curves))

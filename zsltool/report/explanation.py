@@ -156,7 +156,10 @@ def _trait(column: _Column, explanation: Explanation, trait: Trait) -> None:
 def _views(column: _Column, explanation: Explanation, views: Sequence[View], trait: int) -> None:
     """PSVMA+'s Figure 7 and DPPN's Figure 3."""
     photo, box = fitted(explanation.photo, explanation.box, 320)
-    _pictures(column, [(overlay(photo, box, view.maps[trait]), view.caption) for view in views], across=3)
+    # A ReLU can leave an affinity at zero everywhere, and a blank map would look like a fault.
+    captions = [view.caption if np.ptp(view.maps[trait]) else f"Flat. {view.caption}" for view in views]
+    pictures = [overlay(photo, box, view.maps[trait]) for view in views]
+    _pictures(column, list(zip(pictures, captions, strict=True)), across=3)
 
 
 def explanation_figure(explanation: Explanation) -> Figure:

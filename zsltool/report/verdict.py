@@ -16,6 +16,8 @@ def verdict(explanation: Explanation) -> str:
     lead = explanation.lead
     if explanation.is_none:
         return "The photograph is too unlike every class, so no trait is given as a reason."
+    if explanation.is_remembered:
+        return "You gave this class to this photograph, or to one very like it, and the run remembers that."
     if lead.decided_by == "handicap":
         is_for_photographs = explanation.runner_up.seen and not explanation.predicted.seen
         return "The handicap (γ) decided. The photograph is more like the runner-up, but " + (

@@ -72,4 +72,4 @@ def _sort_and_mend(classifier: Classifier, folder: Path) -> None:
             right.mkdir(exist_ok=True)
             copy.replace(right / f"moved-{original.name}")
             moved += 1
-    say(f"{sorter.summary()} Moved to the right class: {moved}.")
+    say(f"{sorter.summary()} As you would, the demo then moved {moved} of them to the right class's folder.")

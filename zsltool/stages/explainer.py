@@ -46,14 +46,13 @@ class Explainer:
         first, second = pair = np.argsort(-answers.scores[0], kind="stable")[:2].tolist()
         is_none, shown, lacking = bool(answers.is_none[0]), list(attributes), list[int]()
 
-        observed = matches = maps = None
+        observed = matches = patches = None
         if traits and model.reader:
             patches = model.patches(features, look.pixels)
             observed = traits.within_range(model.reader.observe(patches)[0].cpu().numpy())
             matches = traits.matches(observed)
             if not (shown or is_none):
                 shown, lacking = traits.telling(observed, first, second, TRAITS_SHOWN)
-            maps = model.reader.maps(patches, shown, model.head.task.taps[-1].grid)[0]
         if self.views and not shown:
             differences = np.ptp(self.table.attributes[pair], axis=0) * readable(self.table.encoding)
             shown = [at for at in np.argsort(-differences)[:TRAITS_SHOWN].tolist() if differences[at]]
@@ -76,7 +75,9 @@ class Explainer:
                 heat if reading else None,
             )
 
-        heats = [None] * len(shown) if maps is None else list(maps.cpu().numpy())
+        heats: list[np.ndarray | None] = [None] * len(shown)
+        if model.reader and patches:
+            heats = list(model.reader.maps(patches, shown, model.head.task.taps[-1].grid)[0].cpu().numpy())
         resemblance = None if is_none else resemblance_map(model, self._network, look.pixels, first)
         left, top, right, bottom = look.regions[0]
         return content.Explanation(
@@ -94,6 +95,7 @@ class Explainer:
             self.classifier.why_no_traits,
             image.path.name,
             truth,
+            model.recalls(embedding, first),
         )
 
     def _reading(self, attribute: int) -> content.Reading | None:
