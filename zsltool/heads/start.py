@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from zsltool.backbone.features import Features
 from zsltool.config.presets import START_NOISE
@@ -32,9 +32,7 @@ def collect(examples: Examples, mean: Callable[[Features], Tensor], tokens: bool
 
 
 @torch.enable_grad()
-def descend(
-    weights: Iterable[nn.Parameter], loss: Callable[[Tensor, Tensor], Tensor], means: Tensor, labels: Tensor
-) -> None:
+def descend(weights: Iterable[Tensor], loss: Callable[[Tensor, Tensor], Tensor], means: Tensor, labels: Tensor) -> None:
     """Minimise the `loss` of batches of noisy means and their labels, by Adam with a cosine schedule."""
     optimizer, spread = torch.optim.Adam(weights, RATE, fused=True), START_NOISE * means.std(0, correction=0)
     for step in range(STEPS):
