@@ -41,7 +41,8 @@ class DPPNSettings(Settings):
 
     directions: PositiveInt | None = 32
     """Describe a class by this many principal directions of the seen classes' attributes, which then stand for the
-    attributes. N_v stays small however wide the table is. None: the attributes themselves, as the authors do."""
+    attributes. N_v stays small however wide the table is. None: the attributes themselves, as the authors do.
+    Then lower `values_per_attribute` too, since PCC has 6·N_v² weights."""
     linear_start: bool = True
     """Start as a linear function of the mean token, and solve for the last layer of `g` before and after the
     gradient steps. The authors do not."""
