@@ -5,7 +5,7 @@ BIN := .venv/bin
 
 demo: .venv/installed
 	$(BIN)/zsltool demo
-	@echo "First run: source .venv/bin/activate. The README then shows how to use your own photographs."
+	@echo "To use zsltool in this shell: source .venv/bin/activate. The README shows how to use your own photographs."
 
 # Each worker gets one thread: the tests' models are too small to share.
 test: .venv/installed-dev
